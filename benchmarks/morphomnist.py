@@ -1,0 +1,86 @@
+"""Image counterfactuals on Morpho-MNIST, against the true generator's.
+
+python benchmarks/morphomnist.py FOLDER [--mechanism FlowMatching] [--time-limit 300] [--save MODEL]
+
+One mechanism a run, so that peak memory is its own. The 500 `t10k` images are only scored.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from common import header, peak_gigabytes, row, timed
+
+import elsewise as ew
+from elsewise.metrics.images import image_error, measured_intensity, measured_thickness
+
+GRAPH = "thickness -> intensity; thickness, intensity, digit -> image"
+
+
+def scores(thicker, brighter, truth):
+    return (
+        image_error(thicker, truth["image_after_new_thickness"]),
+        image_error(brighter, truth["image_after_new_intensity"]),
+        np.abs(measured_thickness(thicker) - truth["new_thickness"]).mean(),
+        np.abs(measured_intensity(brighter) - truth["new_intensity"]).mean(),
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--mechanism", default="FlowMatching")
+    parser.add_argument("--time-limit", type=float, default=300)
+    parser.add_argument("--save")
+    parser.add_argument(
+        "--baselines", action="store_true", help="also score the truth and the input"
+    )
+    options = parser.parse_args()
+    train, test = ew.read(options.folder, split="train"), ew.read(options.folder, split="t10k")
+    truth = np.load(options.folder / "t10k-true-counterfactuals.npz")
+    model = ew.SCM(GRAPH, {"image": getattr(ew.mechanisms, options.mechanism)()})
+    _, fit_seconds = timed(model.fit, train, time_limit=options.time_limit)
+    if options.save:
+        model.save(options.save)
+
+    def images(cases, **do):
+        return model.counterfactual(cases, do)["image"]
+
+    thicker, seconds = timed(images, test, thickness=truth["new_thickness"])
+    brighter = images(test, intensity=truth["new_intensity"])
+    nudge = image_error(images(test, thickness=lambda thickness: thickness + 0.001), test["image"])
+    alone = image_error(
+        images(test[["image"]], thickness=truth["new_thickness"]),
+        truth["image_after_new_thickness"],
+    )
+    header(
+        "",
+        "image, do(t)",
+        "image, do(i)",
+        "thickness",
+        "intensity",
+        "t + 0.001",
+        "do(t), image alone",
+        "images/s",
+        "fit, s",
+        "peak GB",
+    )
+    row(
+        options.mechanism,
+        *scores(thicker, brighter, truth),
+        nudge,
+        alone,
+        len(test) / seconds,
+        fit_seconds,
+        peak_gigabytes(),
+    )
+    if options.baselines:
+        row("input unchanged", *scores(test["image"], test["image"], truth))
+        row(
+            "true counterfactual",
+            *scores(truth["image_after_new_thickness"], truth["image_after_new_intensity"], truth),
+        )
+
+
+if __name__ == "__main__":
+    main()

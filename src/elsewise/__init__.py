@@ -1,0 +1,51 @@
+"""Causal what-if questions on images and tables."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from elsewise import mechanisms
+    from elsewise.data.dataset import Dataset
+    from elsewise.data.graphs import read_graph, write_graph
+    from elsewise.data.kinds import Ordinal
+    from elsewise.data.readers import read
+    from elsewise.errors import InputError
+    from elsewise.loading import load
+    from elsewise.scm.scm import SCM
+
+# Loaded on first use, so that `elsewise --help` does not wait for PyTorch.
+_HOMES = {
+    "Dataset": "data.dataset",
+    "InputError": "errors",
+    "Ordinal": "data.kinds",
+    "SCM": "scm.scm",
+    "load": "loading",
+    "read": "data.readers",
+    "read_graph": "data.graphs",
+    "write_graph": "data.graphs",
+}
+_SUBPACKAGES = ("mechanisms",)
+
+__all__ = [
+    "SCM",
+    "Dataset",
+    "InputError",
+    "Ordinal",
+    "load",
+    "mechanisms",
+    "read",
+    "read_graph",
+    "write_graph",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"elsewise.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"elsewise.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'elsewise' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

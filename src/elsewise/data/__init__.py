@@ -1,0 +1,1 @@
+"""Data sets, the kinds of their variables, and files."""

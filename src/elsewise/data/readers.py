@@ -1,0 +1,118 @@
+"""`read`: a path to a Dataset."""
+
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+
+from elsewise.data.dataset import Dataset, mask_from_targets
+from elsewise.data.kinds import Ordinal
+from elsewise.data.morphomnist import read_morphomnist, splits_in
+from elsewise.data.tables import read_table
+from elsewise.errors import InputError, check_known, warn
+from elsewise.extras import require
+
+_TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm")
+
+
+def read(
+    path: str | Path,
+    *,
+    split: str | None = None,
+    intervened: str | None = None,
+    kinds: Mapping[str, Any] | None = None,
+    missing: Collection[str] = (),
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+    sheet: str | None = None,
+) -> Dataset:
+    """Read CSV, TSV, Excel, Parquet, NPZ or a Morpho-MNIST folder.
+
+    Args:
+        split: Which part of a folder to read, such as "train".
+        intervened: The column that lists each row's experimental targets, joined by `+`.
+        kinds: As for `Dataset`.
+        missing: Words that mean missing, beside an empty cell, NA, N/A, NaN, null and `?`.
+        decimal: "." or ",", where the file alone cannot tell.
+        encoding: Of a text file that is not UTF-8.
+        sheet: Of a workbook that has several.
+    """
+    path, kinds = Path(path).expanduser(), dict(kinds or {})
+    ending = path.suffix.lower()
+    labelled = [
+        name for name, kind in kinds.items() if isinstance(kind, Ordinal) or kind == "categorical"
+    ]
+    arrays: dict[str, np.ndarray] = {}
+    if split is not None and path.is_file():
+        raise InputError(
+            f"{path.name} is a single file, so it has no split {split!r}. Leave split out."
+        )
+    with reading(path):
+        if path.is_dir():
+            if not splits_in(path):
+                raise InputError(
+                    f"{path} holds no Morpho-MNIST files. Name a table or an NPZ file."
+                )
+            frame, arrays["image"] = read_morphomnist(path, split)
+            kinds = {"digit": "categorical", **kinds}
+        elif ending == ".npz":
+            frame, arrays = _read_npz(path)
+        elif ending in (".parquet", ".pq"):
+            require("pyarrow", "files")
+            frame = pd.read_parquet(path)
+        elif ending in _TABLE_ENDINGS:
+            frame = read_table(
+                path,
+                decimal=decimal,
+                missing=[missing] if isinstance(missing, str) else missing,
+                labelled=labelled,
+                encoding=encoding,
+                sheet=sheet,
+            )
+        else:
+            raise InputError(
+                f"Cannot read {path.name}. Save it as .csv, .tsv, .xlsx, .parquet or .npz."
+            )
+    mask = None
+    if intervened is not None:
+        check_known([intervened], frame.columns, f"the columns of {path.name}")
+        targets = frame.pop(intervened)
+        mask = mask_from_targets(targets, [*frame.columns, *arrays])
+    elif "intervened" in frame:
+        warn(
+            f"{path.name} has a column 'intervened', which is read as ordinary data. If it lists "
+            "each row's targets, pass intervened='intervened' (--intervened intervened)."
+        )
+    return Dataset(frame, arrays=arrays, intervened=mask, kinds=kinds)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn what file libraries raise into an InputError that names the file."""
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}. Check the path.")
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+
+
+def _read_npz(path: Path) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    with np.load(path, allow_pickle=False) as file:
+        entries = dict(file)
+    lengths = {name: array.shape[:1] for name, array in entries.items()}
+    if len(set(lengths.values())) != 1 or () in lengths.values():
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in entries.items())
+        raise InputError(
+            f"Each array in {path.name} needs one entry a row, but it holds: {shapes}."
+        )
+    columns = {name: array for name, array in entries.items() if array.ndim == 1}
+    frame = pd.DataFrame(columns, index=range(*next(iter(lengths.values()))))
+    return frame, {name: array for name, array in entries.items() if array.ndim > 1}

@@ -1,0 +1,130 @@
+"""The default mechanism for images and vectors."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from elsewise.data.kinds import Kind
+from elsewise.errors import check_count
+from elsewise.mechanisms.arrays import ArrayMechanism
+from elsewise.mechanisms.base import Parents, Rows, Stage
+from elsewise.mechanisms.networks.conditional import conditional_network, embedder
+from elsewise.mechanisms.networks.encoders import hidden_matrices
+from elsewise.mechanisms.networks.predictor import training_steps
+from elsewise.mechanisms.transforms import normal_log_density
+
+_FREQUENCIES = (0.5, 1.0, 2.0, 4.0)
+_LARGEST_EXACT_TRACE = 8
+
+
+class FlowMatching(ArrayMechanism):
+    """Conditional flow matching (Lipman et al. 2023): dx/dt = v(x, t, parents), noise to data.
+
+    Generation takes Euler steps. Abduction walks back from the observation and records, at each
+    step, what the forward step would miss; those residuals are part of the noise. The round trip
+    is therefore exact, and a counterfactual integrates only the *difference* of two velocities,
+    which a few steps do well.
+
+    Args:
+        steps: Euler steps. By default 8 for images and 48 for vectors.
+    """
+
+    density_caveat = "an estimate, by integrating the flow's divergence"
+
+    def __init__(self, steps: int | None = None) -> None:
+        if steps is not None:
+            check_count(steps, "steps")
+        super().__init__(steps=steps)
+
+    def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
+        super().build(name, kind, parents)
+        is_image = kind.name == "image"
+        self.steps = self.settings["steps"] or (8 if is_image else 48)
+        self.code_size, self.residual_size = self.size, self.steps * self.size
+        self.data_spread = 0.7 if is_image else 1.0
+        self.embed = embedder(self.features.size + 2 * len(_FREQUENCIES) + 1)
+        self.network = conditional_network(self.shape, outputs=2)
+
+    def generator_stage(self, rows: int) -> Stage:
+        modules = self.generator_modules()
+        matrices = hidden_matrices(modules, without=(self.network.head, self.network.stem))
+        batch_size = 256 if self.kind.name == "vector" else min(64, max(8, 2**18 // self.size))
+        steps = training_steps(rows, 30)
+        return Stage(self.loss, modules, steps, batch_size, 3e-3, matrices, heavy=True)
+
+    def loss(self, rows: Rows) -> Tensor:
+        data = self._standard(rows.value, rows.parents) * self.data_spread
+        noise = torch.randn_like(data)
+        # Logit-normal times, leaning towards the data, where fine detail is decided.
+        time = torch.sigmoid(0.8 + 1.5 * torch.randn(len(data), device=data.device))
+        point = torch.lerp(noise, data, self._per_row(time))
+        velocity = self._velocity(point, time, self.features(rows.parents, len(data)))
+        return (velocity - (data - noise)).square().flatten(1).mean(1)
+
+    def _velocity(self, point: Tensor, time: Tensor | float, features: Tensor) -> Tensor:
+        time = torch.as_tensor(time, dtype=point.dtype, device=point.device).expand(len(point))
+        angles = math.pi * time[:, None] * time.new_tensor(_FREQUENCIES)
+        embedding = self.embed(
+            torch.cat([features, angles.sin(), angles.cos(), 2 * time[:, None] - 1], 1)
+        )
+        time = self._per_row(time)
+        variance = (time * self.data_spread) ** 2 + (1 - time) ** 2
+        scaled = point / variance.sqrt()
+        # The exact answer for Gaussian data, plus a correction. Its gate passes each value
+        # straight through, which a network of patches could not.
+        gaussian = point * (time * self.data_spread**2 - (1 - time)) / variance
+        offset, gate = self.network(scaled, embedding).chunk(2, 1)
+        return gaussian + offset + gate * scaled
+
+    def _encode(self, value: Tensor, parents: Parents) -> Tensor:
+        features = self.features(parents, len(value))
+        point = self._standard(value, parents) * self.data_spread
+        velocity, residuals = self._velocity(point, 1.0, features), []
+        for step in reversed(range(self.steps)):
+            point = point - velocity / self.steps
+            later, velocity = velocity, self._velocity(point, step / self.steps, features)
+            residuals.append((later - velocity) / self.steps)
+        return torch.stack([point, *residuals[::-1]], 1).flatten(1)
+
+    def _decode(self, noise: Tensor, parents: Parents) -> Tensor:
+        features = self.features(parents, len(noise))
+        point, *residuals = noise.view(len(noise), 1 + self.steps, *self.shape).unbind(1)
+        for step, residual in enumerate(residuals):
+            point = (
+                point + self._velocity(point, step / self.steps, features) / self.steps + residual
+            )
+        return self._restored(point / self.data_spread, parents)
+
+    def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
+        features = self.features(parents, len(value))
+        point = self._standard(self._dequantised(value), parents) * self.data_spread
+        total = self.standardise.log_determinant(self.features.plain(parents, len(value)))
+        total = total + self.size * math.log(self.data_spread)
+        # Midpoint steps that shorten towards the data, where the flow is stiffest.
+        times = (1 - torch.linspace(0, 1, 17) ** 2).tolist()
+        for start, end in zip(times, times[1:], strict=False):
+            middle = point + (end - start) / 2 * self._velocity(point, start, features)
+            velocity, divergence = self._with_divergence(middle, (start + end) / 2, features)
+            point, total = point + (end - start) * velocity, total + (end - start) * divergence
+        return total + normal_log_density(point).flatten(1).sum(1)
+
+    def _with_divergence(
+        self, point: Tensor, time: float, features: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if self.size <= _LARGEST_EXACT_TRACE:
+            probes = torch.eye(self.size).view(self.size, 1, *self.shape).expand(-1, *point.shape)
+        else:
+            probes = torch.randn(1, *point.shape).sign()
+        with torch.enable_grad():
+            point = point.detach().requires_grad_()
+            velocity = self._velocity(point, time, features)
+            terms = [
+                torch.autograd.grad(velocity, point, probe, retain_graph=True)[0] * probe
+                for probe in probes.to(point.device)
+            ]
+        return velocity.detach(), torch.stack(terms, 1).flatten(1).sum(1)
+
+    def _per_row(self, values: Tensor) -> Tensor:
+        return values.view(-1, *[1] * len(self.shape))

@@ -1,0 +1,116 @@
+"""Networks that read a few numbers off a vector or an image."""
+
+import math
+from collections.abc import Collection
+
+import torch
+from torch import Tensor, nn
+
+from elsewise.data.kinds import Kind
+
+_CHUNK_VALUES = 2**18
+
+
+def network_shape(kind: Kind) -> tuple[int, ...]:
+    """(D,) for a vector, (C, H, W) for an image."""
+    return kind.shape if kind.name == "vector" else (math.prod(kind.shape[2:]), *kind.shape[:2])
+
+
+def rows_per_chunk(kind: Kind) -> int:
+    """How many entries to push through a network at once, to bound memory."""
+    return min(4096, max(1, _CHUNK_VALUES // math.prod(kind.shape)))
+
+
+def perceptron(inputs: int, width: int, outputs: int, *, zero: bool = False) -> nn.Sequential:
+    last = nn.Linear(width, outputs)
+    return nn.Sequential(
+        nn.Linear(inputs, width),
+        nn.SiLU(),
+        nn.Linear(width, width),
+        nn.SiLU(),
+        zeroed(last) if zero else last,
+    )
+
+
+def zeroed(layer: nn.Module) -> nn.Module:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def hidden_matrices(module: nn.Module, without: Collection[object] = ()) -> list[Tensor]:
+    """The weights between wide layers, as opposed to inputs, outputs and biases."""
+    return [
+        layer.weight
+        for layer in module.modules()
+        if isinstance(layer, nn.Linear | nn.Conv2d)
+        and min(layer.weight.shape[:2]) >= 16
+        and layer not in without
+    ]
+
+
+class ArrayScaling(nn.Module):
+    """Between the user's layout and range, and channels-first float32 of about unit spread."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, kind: Kind) -> None:
+        super().__init__()
+        self.kind, self.shape = kind, network_shape(kind)
+        size = self.shape[:1] + (1,) * (len(self.shape) - 1)
+        self.register_buffer("centre", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("spread", torch.ones(size, dtype=torch.float64))
+
+    def start(self, values: Tensor) -> None:
+        by_channel = self.channels_first(values).double().transpose(0, 1).flatten(1)
+        # The median, so that a flat background sits at zero.
+        self.centre = by_channel.median(1).values.view_as(self.centre)
+        spread = by_channel.std(1).view_as(self.spread)
+        self.spread = torch.where(spread > 0, spread, 1.0)
+
+    def channels_first(self, values: Tensor) -> Tensor:
+        if self.kind.name == "vector":
+            return values
+        return values.reshape(len(values), *self.shape[1:], self.shape[0]).permute(0, 3, 1, 2)
+
+    def users_layout(self, values: Tensor) -> Tensor:
+        return values.movedim(1, -1).reshape(len(values), *self.kind.shape)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((self.channels_first(values) - self.centre) / self.spread).float()
+
+    def inverse(self, scaled: Tensor) -> Tensor:
+        return self.users_layout(scaled * self.spread + self.centre)
+
+
+class ArrayEncoder(nn.Module):
+    """An MLP beside a linear map for vectors; a CNN as deep as the size needs for images."""
+
+    def __init__(self, kind: Kind, outputs: int, width: int = 128) -> None:
+        super().__init__()
+        self.scaling = ArrayScaling(kind)
+        self.chunk = rows_per_chunk(kind)
+        size, *sides = self.scaling.shape
+        layers: list[nn.Module] = []
+        if sides:
+            channels = 16
+            while not layers or max(sides) > 4:
+                layers += [
+                    nn.Conv2d(size, channels, 3 if layers else 5, 2, 1 if layers else 2),
+                    nn.SiLU(),
+                ]
+                size, channels = channels, min(2 * channels, 64)
+                sides = [math.ceil(side / 2) for side in sides]
+                if 4 < max(sides) <= 8:
+                    layers += [nn.Conv2d(size, size, 3, padding=1), nn.SiLU()]
+            size *= math.prod(sides)
+        self.body = nn.Sequential(*layers, nn.Flatten()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.head = perceptron(size, width, outputs)
+        self.shortcut = zeroed(nn.Linear(size, outputs))
+
+    def forward(self, values: Tensor) -> Tensor:
+        summaries = (self.body(self.scaling(chunk)) for chunk in values.split(self.chunk))
+        return torch.cat(
+            [self.head(summary) + self.shortcut(summary) for summary in summaries]
+        ).float()

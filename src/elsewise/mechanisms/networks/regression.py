@@ -1,0 +1,140 @@
+"""A small regression network, fitted by Gauss-Newton steps with its own evidence-based prior.
+
+With a hundred or so weights, Levenberg-Marquardt converges in tens of steps, and MacKay's
+(1992) re-estimation of the prior precisions switches off what the rows do not support.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+_WEIGHT_BUDGET = 320
+_CHUNK = 32_768
+
+
+class RegressionNetwork(nn.Module):
+    """bias + linear·x + outer·tanh(inner·warp(x) + offset), with all weights in one vector."""
+
+    weights: Tensor
+    precisions: Tensor
+    median: Tensor
+    width: Tensor
+
+    def __init__(self, inputs: int, units: int) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.units = min(units, max(3, _WEIGHT_BUDGET // (inputs + 2))) if inputs else 0
+        self.sizes = [1, inputs, self.units, self.units, self.units * inputs]
+        self.register_buffer("weights", torch.zeros(sum(self.sizes), dtype=torch.float64))
+        self.register_buffer("precisions", torch.full_like(self.weights, 1e-3))
+        self.register_buffer("median", torch.zeros(inputs, dtype=torch.float64))
+        self.register_buffer("width", torch.ones(inputs, dtype=torch.float64))
+
+    @property
+    def is_bent(self) -> bool:
+        return bool(self.weights.split(self.sizes)[2].any())
+
+    def bend(self, x: Tensor) -> None:
+        """Switch on the hidden units, spread over where the rows lie."""
+        low, self.median, high = x.quantile(x.new_tensor([0.16, 0.5, 0.84]), dim=0)
+        self.width = (high - low).clamp(min=0.2) * torch.where(high > low, 1.0, 10.0)
+        _, _, outer, offset, inner = self.weights.split(self.sizes)
+        inner.normal_(0, 1 / self.inputs**0.5)
+        anchors = self._warped(x[torch.randint(len(x), (self.units,))])
+        offset.copy_(-(inner.view(self.units, -1) * anchors).sum(1))
+        outer.normal_(0, 0.01)
+        self.precisions[1:] = 1.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        bias, linear, outer, _, _ = self.weights.split(self.sizes)
+        straight = bias + x @ linear
+        if not self.is_bent:
+            return straight
+        return straight + torch.cat(
+            [self._hidden(self._warped(chunk)) @ outer.float() for chunk in x.split(_CHUNK)]
+        )
+
+    def jacobian(self, x: Tensor) -> Tensor:
+        """Of the output by the weights in use, which come first in `weights`."""
+        columns = [x.new_ones(len(x), 1), x]
+        if not self.is_bent:
+            return torch.cat(columns, 1)
+        warped = self._warped(x)
+        hidden = self._hidden(warped)
+        slope = (1 - hidden**2) * self.weights.split(self.sizes)[2].float()
+        by_input = (slope[:, :, None] * warped[:, None, :]).flatten(1)
+        return torch.cat([*(column.float() for column in columns), hidden, slope, by_input], 1)
+
+    def prior_groups(self) -> Tensor:
+        """Weights that share a precision. Each input has its own, so that idle ones fade."""
+        shared = torch.repeat_interleave(torch.arange(4), torch.tensor(self.sizes[:4]))
+        return torch.cat([shared, 4 + torch.arange(self.inputs).repeat(self.units)])
+
+    def _warped(self, x: Tensor) -> Tensor:
+        # Long tails would otherwise squeeze most rows into one end of every unit.
+        standard = ((x - self.median) / self.width).clamp(-1e6, 1e6).float()
+        return (
+            2
+            * torch.log1p(standard.abs() + standard**2 / (1 + (1 + standard**2).sqrt()))
+            * standard.sign()
+        )
+
+    def _hidden(self, warped: Tensor) -> Tensor:
+        _, _, _, offset, inner = self.weights.float().split(self.sizes)
+        return torch.addmm(offset, warped, inner.view(self.units, -1).T).tanh_()
+
+
+class GaussNewton:
+    """Damped steps on one network. `output` is its current value on the rows `x`."""
+
+    def __init__(self, network: RegressionNetwork, x: Tensor) -> None:
+        self.network, self.x = network, x
+        self.output = network(x)
+        self.damping = 1e-3 * len(x) if network.is_bent else 1e-9
+        self.occam_factor = 0.0
+
+    def step(
+        self, loss: Callable[[Tensor], Tensor], slope: Tensor, curvature: Tensor, adapt: bool
+    ) -> None:
+        """Lower the summed `loss` of the output, given its first two derivatives in each row."""
+        jacobian = self.network.jacobian(self.x)
+        size = jacobian.shape[1]
+        weights, precisions = self.network.weights[:size], self.network.precisions[:size]
+        gradient = (slope.to(jacobian) @ jacobian).double()
+        jacobian *= curvature.sqrt().to(jacobian)[:, None]
+        hessian = (jacobian.T @ jacobian).double()
+        # Rounding in float32 could leave the matrix slightly indefinite.
+        hessian.diagonal().mul_(1 + 10 * torch.finfo(jacobian.dtype).eps * size**0.5)
+        self._weigh_evidence(hessian, weights, precisions, adapt and self.network.is_bent)
+        before, start = loss(self.output) + precisions @ weights**2 / 2, weights.clone()
+        for _ in range(8):
+            factor, failed = torch.linalg.cholesky_ex(
+                hessian + torch.diag(precisions + self.damping)
+            )
+            if not failed:
+                move = torch.cholesky_solve((gradient + precisions * start)[:, None], factor)[:, 0]
+                weights.copy_(start - move)
+                output = self.network(self.x)
+                if loss(output) + precisions @ weights**2 / 2 <= before + 1e-9:
+                    self.output, self.damping = output, self.damping / 4
+                    return
+            self.damping = max(self.damping * 6, 1e-2)
+        weights.copy_(start)
+        self.damping = min(self.damping, float(hessian.diagonal().max()))
+
+    def _weigh_evidence(
+        self, hessian: Tensor, weights: Tensor, precisions: Tensor, adapt: bool
+    ) -> None:
+        factor, failed = torch.linalg.cholesky_ex(hessian + torch.diag(precisions))
+        if failed:
+            return
+        volume = 2 * factor.diagonal().log().sum() - precisions.log().sum()
+        self.occam_factor = float(volume + precisions @ weights**2) / 2
+        if adapt:
+            groups = self.network.prior_groups()
+            determined = 1 - precisions * torch.cholesky_inverse(factor).diagonal()
+            estimate = groups.bincount(determined) / (groups.bincount(weights**2) + 1e-12)
+            # Offsets only place the units: shrinking them would pile all units on the median.
+            estimate = torch.where(groups == 3, 0.25, estimate[groups]).clamp(1e-3, 1e4)
+            precisions[1:] = (precisions * estimate).sqrt()[1:]

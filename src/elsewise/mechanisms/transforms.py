@@ -1,0 +1,154 @@
+"""Monotone maps of one number, each defined on the whole real line."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.special import log_ndtr, ndtr, ndtri
+from zuko.transforms import MonotonicRQSTransform
+
+_SPLINE_BINS = 16
+_SHAPED_RANGE = 20.0
+
+
+def normal_log_density(z: Tensor) -> Tensor:
+    return -(z**2 + math.log(2 * math.pi)) / 2
+
+
+def normal_log_mass(low: Tensor, high: Tensor) -> Tensor:
+    """log P(low < Z < high), accurate far into either tail."""
+    low, high, _ = _in_left_tail(low, high)
+    upper = log_ndtr(high)
+    return upper + torch.log(-torch.expm1((log_ndtr(low) - upper).clamp(max=-1e-15)))
+
+
+def truncated_normal(low: Tensor, high: Tensor) -> Tensor:
+    """A standard normal draw strictly inside each interval."""
+    low, high, flipped = _in_left_tail(low, high)
+    uniform = torch.rand_like(low).clamp(1e-6, 1 - 1e-6)
+    upper = log_ndtr(high)
+    log_share = torch.log(uniform + (1 - uniform) * (log_ndtr(low) - upper).exp())
+    # Where probabilities underflow, the tail is exponential to a close approximation.
+    draw = torch.where(upper > -600, ndtri((upper + log_share).exp()), high - log_share / high)
+    inset = 1e-4 * (high - low).clamp(max=1)
+    draw = draw.clamp(low + inset, high - inset)
+    return torch.where(flipped, -draw, draw)
+
+
+def _in_left_tail(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    flipped = low > -high
+    return torch.where(flipped, -high, low), torch.where(flipped, -low, high), flipped
+
+
+def sinh_arcsinh(x: Tensor, skew: Tensor, tail: Tensor) -> tuple[Tensor, Tensor]:
+    """Jones and Pewsey's (2009) map and its log slope; a shift far out, so nothing overflows."""
+    inside = x.clamp(-_SHAPED_RANGE, _SHAPED_RANGE)
+    angle = tail * inside.asinh() - skew
+    log_slope = (tail * angle.cosh()).log() - torch.log1p(inside**2) / 2
+    return angle.sinh() + (x - inside), log_slope * (x == inside)
+
+
+def inverse_sinh_arcsinh(y: Tensor, skew: Tensor, tail: Tensor) -> Tensor:
+    reach = tail * math.asinh(_SHAPED_RANGE)
+    inside = y.clamp((-reach - skew).sinh(), (reach - skew).sinh())
+    return ((inside.asinh() + skew) / tail).sinh() + (y - inside)
+
+
+class Link(nn.Module):
+    """From a range to the real line: logarithmic within `knee` of a bound, straight beyond."""
+
+    ends: Tensor
+    knee: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("ends", torch.tensor([-math.inf, math.inf], dtype=torch.float64))
+        self.register_buffer("knee", torch.ones((), dtype=torch.float64))
+
+    def forward(self, value: Tensor) -> Tensor:
+        free = value / self.knee
+        for sign, gap in self._gaps(value):
+            free = free + sign * torch.log(-torch.expm1(-gap))
+        return free
+
+    def log_slope(self, value: Tensor) -> Tensor:
+        slope = sum((1 / torch.expm1(gap) for _, gap in self._gaps(value)), torch.ones_like(value))
+        return slope.log() - self.knee.log()
+
+    def inverse(self, free: Tensor) -> Tensor:
+        low, high = self.ends / self.knee
+        value = torch.logaddexp(free, low) if low.isfinite() else free
+        if high.isfinite():
+            value = value - torch.logaddexp(free - high, torch.zeros_like(high))
+            value = torch.where(free > high + 40, high, value)
+        return value * self.knee
+
+    def _gaps(self, value: Tensor) -> list[tuple[int, Tensor]]:
+        sides = zip((1, -1), self.ends, strict=True)
+        return [(sign, sign * (value - end) / self.knee) for sign, end in sides if end.isfinite()]
+
+
+class _ThroughKnots(MonotonicRQSTransform):
+    """zuko's rational-quadratic spline, from knots in place of unconstrained parameters."""
+
+    def __init__(self, knots: Tensor) -> None:
+        torch.distributions.Transform.__init__(self)
+        self.horizontal, self.vertical, self.derivatives = knots
+
+    @staticmethod
+    def searchsorted(seq: Tensor, value: Tensor) -> Tensor:  # type: ignore[override]
+        return torch.searchsorted(seq, value.contiguous()).clamp(1, len(seq) - 1)
+
+
+class NormalisingSpline(nn.Module):
+    """Takes residuals to a standard normal through their quantiles; straight in the tails."""
+
+    knots: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("knots", self._straight(0.0, 1.0))
+
+    def fit(self, residuals: Tensor) -> None:
+        """Bend only if that beats a Gaussian by more than the knots could by chance."""
+        gaussian = self.knots = self._straight(
+            float(residuals.mean()), max(float(residuals.std()), 1e-3)
+        )
+        if len(residuals) < 50:
+            return
+        baseline = self._log_likelihood(residuals)
+        reach = -float(ndtri(torch.tensor(3 / len(residuals))))
+        normal = torch.linspace(-reach, reach, _SPLINE_BINS + 1, dtype=torch.float64)
+        quantiles = residuals.quantile(ndtr(normal))
+        widths = quantiles.diff().clamp(min=0.02 * float(normal[1] - normal[0]))
+        quantiles = quantiles[0] + nn.functional.pad(widths.cumsum(0), (1, 0))
+        around = torch.cat(
+            [widths[:2].mean()[None], (widths[1:] + widths[:-1]) / 2, widths[-2:].mean()[None]]
+        )
+        self.knots = torch.stack([quantiles, normal, (normal[1] - normal[0]) / around])
+        if self._log_likelihood(residuals) < baseline + _SPLINE_BINS:
+            self.knots = gaussian
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The normal value and the log slope."""
+        inside = x.clamp(self.knots[0, 0], self.knots[0, -1]) if self._is_bent else self.knots[0, 0]
+        z, log_slope = _ThroughKnots(self.knots).call_and_ladj(inside)
+        return z + (x - inside) * log_slope.exp(), log_slope.expand_as(x)
+
+    def inverse(self, z: Tensor) -> Tensor:
+        inside = z.clamp(self.knots[1, 0], self.knots[1, -1]) if self._is_bent else self.knots[1, 0]
+        slope = torch.where(z < inside, self.knots[2, 0], self.knots[2, -1])
+        return _ThroughKnots(self.knots).inv(inside) + (z - inside) / slope
+
+    @property
+    def _is_bent(self) -> bool:
+        return bool((self.knots[2] != self.knots[2, 0]).any())
+
+    def _log_likelihood(self, residuals: Tensor) -> float:
+        z, log_slope = self(residuals)
+        return float((normal_log_density(z).clamp(min=-15) + log_slope).sum())
+
+    @staticmethod
+    def _straight(mean: float, spread: float) -> Tensor:
+        normal = torch.linspace(-1, 1, _SPLINE_BINS + 1, dtype=torch.float64)
+        return torch.stack([mean + spread * normal, normal, torch.full_like(normal, 1 / spread)])

@@ -1,0 +1,1 @@
+"""Structural causal models: fitting, abduction, intervention, prediction."""

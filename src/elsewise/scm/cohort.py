@@ -1,0 +1,126 @@
+"""Input rows × draws, spread over the members of a model."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from elsewise.data.dataset import Dataset
+from elsewise.data.kinds import Kind
+from elsewise.errors import InputError, listing, warn
+from elsewise.mechanisms.base import as_tensor
+from elsewise.randomness import derived_seed, seeded
+from elsewise.scm.inference import complete
+from elsewise.scm.worlds import Equations, Individuals, World, is_missing
+
+_LOW_SAMPLE_SIZE = 40
+
+
+@dataclass
+class Cohort:
+    """Draw j of every row uses the same member, so a draw is one coherent model.
+
+    Attributes:
+        places: For each part, where its entries go in the order (row, draw).
+    """
+
+    parts: list[Individuals]
+    places: list[Tensor]
+    effective_sample_size: np.ndarray
+
+    @classmethod
+    def observed(
+        cls, members: Sequence[Equations], seen: World, index: pd.Index, draws: int, seed: int
+    ) -> "Cohort":
+        parts, places, count = [], [], len(index)
+        sizes = torch.full((count,), math.inf, dtype=torch.float64)
+        for member, own in _shares(len(members), draws, seed).items():
+            with seeded(seed, "missing", member):
+                factual, own_sizes = complete(members[member], seen, len(own))
+            rows = torch.arange(count).repeat(len(own))
+            parts.append(
+                Individuals(members[member], factual, rows, count, derived_seed(seed, member))
+            )
+            places.append(rows * draws + own.repeat_interleave(count))
+            sizes = sizes.minimum(own_sizes)
+        if (low := (sizes < _LOW_SAMPLE_SIZE).numpy()).any():
+            warn(
+                f"The effective sample size is low (down to {sizes.min():.1f}) in rows "
+                f"{listing(index[low])}: their missing values are poorly inferred. "
+                "Ask for more draws, give more of each row, or check it for outliers."
+            )
+        return cls(parts, places, sizes.numpy())
+
+    @classmethod
+    def new(cls, members: Sequence[Equations], count: int, seed: int) -> "Cohort":
+        parts, places = [], []
+        for member, rows in (_shares(len(members), count, seed) or {0: torch.arange(0)}).items():
+            kinds = {name: mechanism.kind for name, mechanism in members[member].items()}
+            unseen = World(
+                {name: _unknown(kind, len(rows)) for name, kind in kinds.items()},
+                {name: torch.zeros(len(rows), dtype=torch.bool) for name in kinds},
+            )
+            parts.append(
+                Individuals(members[member], unseen, rows, len(rows), derived_seed(seed, member))
+            )
+            places.append(rows)
+        return cls(parts, places, np.full(count, math.inf))
+
+    def gather(self, by_part: Sequence[Tensor]) -> Tensor:
+        """One tensor in the order (row, draw)."""
+        first = by_part[0]
+        if len(by_part) == 1 and len(first) == self.parts[0].block:
+            return first
+        whole = first.new_empty(sum(map(len, by_part)), *first.shape[1:])
+        for places, values in zip(self.places, by_part, strict=True):
+            whole[places] = values.to(whole)
+        return whole
+
+    def each(self, question: Callable[[Individuals], Tensor]) -> Tensor:
+        return self.gather([question(part) for part in self.parts])
+
+
+def observed_world(data: Dataset, kinds: Mapping[str, Kind]) -> World:
+    absent = [name for name in kinds if name not in data]
+    if len(absent) == len(kinds):
+        raise InputError(f"The data has none of the model's variables: {listing(kinds)}.")
+    strangers = {name.strip().casefold(): name for name in data.names if name not in kinds}
+    for name in absent:
+        if name.casefold() in strangers:
+            raise InputError(
+                f"The data has {strangers[name.casefold()]!r} where the model has {name!r}. Rename it."
+            )
+    world, was_set = World(), data.intervened.reindex(columns=list(kinds), fill_value=False)
+    for name, kind in kinds.items():
+        value = (
+            _unknown(kind, len(data))
+            if name in absent
+            else as_tensor(kind.encode(name, data[name]))
+        )
+        world.values[name], world.is_set[name] = value, torch.tensor(was_set[name].to_numpy(bool))
+        if (unknown := world.is_set[name] & is_missing(value)).any():
+            raise InputError(
+                f"{name!r} was set by experiment in rows {listing(data.index[unknown.numpy()])}, "
+                "but its value is missing there. Give the value."
+            )
+    return world
+
+
+def _unknown(kind: Kind, count: int) -> Tensor:
+    dtype = torch.float32 if kind.is_array and kind.dtype != "float64" else torch.float64
+    return torch.tensor(math.nan, dtype=dtype).expand(count, *kind.shape)
+
+
+def _shares(members: int, draws: int, seed: int) -> dict[int, Tensor]:
+    """Each member's draws: as even as can be, and in random order. A lone draw uses the first."""
+    generator = np.random.default_rng(derived_seed(seed, "members"))
+    chosen = generator.permutation(np.resize(generator.permutation(members), draws))
+    if draws == 1:
+        chosen[0] = 0
+    return {
+        int(member): torch.tensor(np.flatnonzero(chosen == member)) for member in np.unique(chosen)
+    }

@@ -1,0 +1,94 @@
+"""Every form of `do`, checked and turned into one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from elsewise.data.kinds import Kind
+from elsewise.errors import InputError, check_known
+from elsewise.mechanisms.base import as_tensor
+from elsewise.mechanisms.distributions import UserDistribution, is_distribution
+
+Do = Mapping[str, Any]
+"""Name to a constant, one value a row, a function, a distribution, or None to release it."""
+
+
+class Intervention:
+    """What `do` asks of one variable, for the input rows `index`."""
+
+    def __init__(self, name: str, kind: Kind, setting: Any, index: pd.Index) -> None:
+        self.name, self.kind, self.row_count = name, kind, len(index)
+        self.distribution = UserDistribution(setting) if is_distribution(setting) else None
+        self.function = setting if callable(setting) and self.distribution is None else None
+        if self.distribution is not None:
+            self._check_shape(self.distribution.shape, self.row_count, "The distribution for")
+        elif self.function is None:
+            self.codes = self._encoded(_aligned(name, setting, index), self.row_count)
+
+    def apply(self, rows: Tensor, natural: Tensor | None, block: int) -> Tensor:
+        """The values for entries that come from the input `rows`.
+
+        A function sees `block` entries at a time: one whole draw of all input rows.
+        """
+        if self.function is not None and natural is not None:
+            return torch.cat([self._called(part) for part in natural.split(max(1, block))])
+        if self.distribution is None:
+            return self.codes[rows]
+        if self.distribution.shape == self.kind.shape:
+            return self._encoded(self.distribution.sample(len(rows)), len(rows))
+        draws = self.distribution.sample(max(1, len(rows) // block))
+        return self._encoded(draws[np.arange(len(rows)) // block, rows.numpy()], len(rows))
+
+    def _called(self, natural: Tensor) -> Tensor:
+        assert self.function is not None
+        if self.kind.has_labels:
+            given = np.asarray(self.kind.decode(natural.numpy()))
+        else:
+            given = natural.numpy().astype(np.float64)
+        return self._encoded(self.function(given), len(natural))
+
+    def _encoded(self, setting: Any, count: int) -> Tensor:
+        values = setting.detach().cpu().numpy() if isinstance(setting, Tensor) else setting
+        values = np.asarray(values, dtype=object if self.kind.has_labels else None)
+        self._check_shape(values.shape, count, "do for")
+        codes = as_tensor(self.kind.encode(self.name, values.reshape(-1, *self.kind.shape)))
+        if codes.isnan().any():
+            raise InputError(
+                f"do sets {self.name!r} to a missing value. Give a value for every row."
+            )
+        return codes.expand(count, *self.kind.shape)
+
+    def _check_shape(self, shape: tuple[int, ...], count: int, what: str) -> None:
+        if shape not in (self.kind.shape, (count, *self.kind.shape)):
+            one = f"of shape {self.kind.shape}" if self.kind.shape else "for all rows"
+            raise InputError(
+                f"{what} {self.name!r} has shape {shape}. Give one value {one}, "
+                f"or one for each of the {count} rows."
+            )
+
+
+Interventions = Mapping[str, Intervention | None]
+
+
+def parse_do(do: Do | None, kinds: Mapping[str, Kind], index: pd.Index) -> Interventions:
+    if do is not None and not isinstance(do, Mapping):
+        raise InputError(f"do must map names to values, such as {{'dose': 2}}, not {do!r}.")
+    check_known(do or {}, kinds, "the graph")
+    return {
+        name: None if setting is None else Intervention(name, kinds[name], setting, index)
+        for name, setting in (do or {}).items()
+    }
+
+
+def _aligned(name: str, setting: Any, index: pd.Index) -> Any:
+    reordered = isinstance(setting, pd.Series) and not setting.index.equals(index)
+    if reordered and len(setting) == len(index) and setting.index.isin(index).all():
+        raise InputError(
+            f"The Series for {name!r} has the data's row labels in another order. Pass "
+            ".loc[data.index] to match by label, or .to_numpy() to match by position."
+        )
+    return setting

@@ -1,0 +1,226 @@
+"""The queries that every fitted model answers."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import torch
+
+from elsewise.data.dataset import Data, Dataset, as_dataset
+from elsewise.data.kinds import Kind
+from elsewise.data.model_file import write_saved
+from elsewise.errors import InputError, check_count, listing, warn
+from elsewise.mechanisms import Mechanism
+from elsewise.mechanisms.base import take
+from elsewise.randomness import seeded
+from elsewise.scm.cohort import Cohort, observed_world
+from elsewise.scm.interventions import Do, Interventions, parse_do
+from elsewise.scm.state import ModelState, families_of
+from elsewise.scm.worlds import World, at, is_missing
+
+
+class Counterfactuals(Dataset):
+    """A Dataset with, for each input row, the effective sample size behind its missing values.
+
+    The size is infinite where nothing had to be inferred.
+    """
+
+    effective_sample_size: pd.Series
+
+
+class CausalModel:
+    """One or several sets of equations over the same variables, equally weighted."""
+
+    def __init__(self, state: ModelState | None = None) -> None:
+        self._state = state
+
+    @property
+    def state(self) -> ModelState:
+        if self._state is None:
+            raise InputError("The model is not fitted. Call .fit(data) first.")
+        return self._state
+
+    @property
+    def graph(self) -> nx.DiGraph:
+        """A copy of the graph; of an average over graphs, the best one."""
+        return self.state.graphs[0].copy()
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return dict(self.state.kinds)
+
+    @property
+    def mechanisms(self) -> dict[str, Mechanism]:
+        """The fitted mechanisms of `graph`."""
+        return dict(self.state.members[0])
+
+    @property
+    def rows_used(self) -> pd.Series:
+        """How many rows each mechanism of `graph` was fitted on, held-out ones included."""
+        used = {
+            family.name: self.state.fitted[family].rows_used for family in families_of(self.graph)
+        }
+        return pd.Series(used, name="rows_used")
+
+    @torch.no_grad()
+    def sample(self, n: int, *, do: Do | None = None, seed: int = 0) -> Dataset:
+        """`n` new individuals, under `do` if given."""
+        check_count(n, "n")
+        index = pd.RangeIndex(n)
+        actions = parse_do(do, self.state.kinds, index)
+        cohort = Cohort.new(self.state.members, n, seed)
+        return self._as_dataset(Dataset, cohort, self._worlds(cohort, actions, index), index)
+
+    @torch.no_grad()
+    def counterfactual(
+        self, data: Data, do: Do, *, draws: int | None = None, seed: int = 0
+    ) -> Counterfactuals:
+        """The same individuals, had `do` been done.
+
+        Args:
+            data: A NaN cell or an absent column is inferred from the rest of its row.
+            do: Name to a constant, one value a row, a function of the values that the variable
+                would otherwise take, a distribution, or None to undo an experiment's setting.
+            draws: Gives this many consecutive rows for each input row, indexed (row, draw).
+        """
+        data = as_dataset(data)
+        actions = parse_do(do, self.state.kinds, data.index)
+        cohort = self._cohort(data, 1 if draws is None else draws, seed)
+        worlds = self._worlds(cohort, actions, data.index)
+        uncertain = self._sources_of_chance(cohort, worlds, actions)
+        if draws is None and uncertain:
+            warn(
+                f"This is one draw among many possible answers, because of {' and '.join(uncertain)}. "
+                "Pass draws= (--draws) to see their spread."
+            )
+        elif draws is not None and draws > 1 and not uncertain:
+            warn(
+                "All draws are identical: these rows have one answer in one model. "
+                "Fit with ensemble= (--ensemble) to add parameter uncertainty."
+            )
+        index = data.index if draws is None else _with_draws(data.index, draws)
+        result = self._as_dataset(Counterfactuals, cohort, worlds, index)
+        assert isinstance(result, Counterfactuals)
+        result.effective_sample_size = pd.Series(cohort.effective_sample_size, data.index)
+        return result
+
+    @torch.no_grad()
+    def abduct(self, data: Data, *, seed: int = 0) -> dict[str, np.ndarray]:
+        """Each variable's noise in `mechanisms`: a posterior draw where the row leaves it open."""
+        data = as_dataset(data)
+        (individuals,) = self._cohort(data, 1, seed).parts
+        return {name: individuals.noise(name).numpy() for name in self.state.kinds}
+
+    @torch.no_grad()
+    def log_prob(self, data: Data) -> pd.DataFrame:
+        """Each variable's log density given its parents, averaged over the model's members.
+
+        It is NaN where an experiment set the value, and where it or a parent is missing.
+        """
+        data = as_dataset(data)
+        seen, columns = observed_world(data, self.state.kinds), {}
+        for name in self.state.kinds:
+            users = pd.Series([member[name] for member in self.state.members]).value_counts(
+                normalize=True
+            )
+            terms = [
+                _log_prob(mechanism, seen) + np.log(share) for mechanism, share in users.items()
+            ]
+            columns[name] = torch.stack(terms).logsumexp(0).numpy()
+            if caveat := self.state.members[0][name].density_caveat:
+                warn(f"The log density of {name!r} is {caveat}.")
+        return pd.DataFrame(columns, index=data.index)
+
+    def save(self, path: str | Path) -> None:
+        """Write one safetensors file, which `elsewise.load` opens."""
+        write_saved(path, self.state.to_saved(type(self).__name__))
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {name}: {mechanism.kind}, by {type(mechanism).__name__}"
+            + (f" from {', '.join(mechanism.parent_kinds)}" if mechanism.parent_kinds else "")
+            + (f", {rows:,} rows" if (rows := self.rows_used[name]) else "")
+            for name, mechanism in self.mechanisms.items()
+        ]
+        members = len(self.state.members)
+        return "\n".join(
+            [type(self).__name__ + (f" of {members} members" if members > 1 else ""), *lines]
+        )
+
+    def _cohort(self, data: Dataset, draws: int, seed: int) -> Cohort:
+        check_count(draws, "draws")
+        if not len(data):
+            raise InputError("The data has no rows.")
+        return Cohort.observed(
+            self.state.members, observed_world(data, self.state.kinds), data.index, draws, seed
+        )
+
+    def _worlds(self, cohort: Cohort, actions: Interventions, index: pd.Index) -> list[World]:
+        worlds = [part.under(actions) for part in cohort.parts]
+        self.state.warn_of_extrapolation(cohort, worlds, actions, index)
+        return worlds
+
+    def _sources_of_chance(
+        self, cohort: Cohort, worlds: Sequence[World], actions: Interventions
+    ) -> list[str]:
+        part, world = cohort.parts[0], worlds[0]
+        drawn = [name for name, rows in world.is_recomputed.items() if part.draws_noise(name, rows)]
+        reasons = {
+            "missing values": np.isfinite(cohort.effective_sample_size).any(),
+            f"noise that the rows do not pin down in {listing(drawn)}": drawn,
+            "a distribution in do": any(
+                action and action.distribution for action in actions.values()
+            ),
+            "the model's own uncertainty": len(self.state.members) > 1,
+        }
+        return [reason for reason, holds in reasons.items() if holds]
+
+    def _as_dataset(
+        self, form: type[Dataset], cohort: Cohort, worlds: Sequence[World], index: pd.Index
+    ) -> Dataset:
+        kinds: Mapping[str, Kind] = self.state.kinds
+        values = {
+            name: kind.decode(
+                cohort.gather([world.values[name] for world in worlds]).contiguous().numpy()
+            )
+            for name, kind in kinds.items()
+        }
+        was_set = {
+            name: cohort.gather([world.is_set[name] for world in worlds]).numpy() for name in kinds
+        }
+        return form(
+            pd.DataFrame(
+                {name: values[name] for name in kinds if not kinds[name].is_array}, index=index
+            ),
+            arrays={name: values[name] for name in kinds if kinds[name].is_array},
+            intervened=pd.DataFrame(was_set, index=index),
+            kinds=kinds,
+        )
+
+
+def _log_prob(mechanism: Mechanism, seen: World) -> torch.Tensor:
+    name, parents = (
+        mechanism.name,
+        {parent: seen.values[parent] for parent in mechanism.parent_kinds},
+    )
+    usable = ~seen.is_set[name]
+    for value in (seen.values[name], *parents.values()):
+        usable = usable & ~is_missing(value)
+    result = torch.full(usable.shape, torch.nan, dtype=torch.float64)
+    if usable.any():
+        with seeded(0, "log_prob", name):
+            result[usable] = mechanism.log_prob(
+                seen.values[name][at(usable)], take(parents, at(usable))
+            )
+    return result
+
+
+def _with_draws(index: pd.Index, draws: int) -> pd.MultiIndex:
+    rows = index.repeat(draws)
+    levels = [rows.get_level_values(level) for level in range(index.nlevels)]
+    names = ["row" if name is None and index.nlevels == 1 else name for name in index.names]
+    return pd.MultiIndex.from_arrays(
+        [*levels, np.tile(np.arange(draws), len(index))], names=[*names, "draw"]
+    )

@@ -1,0 +1,100 @@
+"""A structural causal model on a given graph."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import networkx as nx
+
+from elsewise.data.dataset import Data, as_dataset
+from elsewise.data.graphs import GraphLike, as_graph, causal_order, graph_text
+from elsewise.data.kinds import Kind
+from elsewise.errors import InputError, check_known
+from elsewise.mechanisms import Function, Mechanism
+from elsewise.scm.fitting import Fitted, deadline_after, fit_families, frozen_kinds
+from elsewise.scm.model import CausalModel
+from elsewise.scm.state import ModelState, families_of, training_ranges
+
+
+class SCM(CausalModel):
+    """Each variable is a function of its parents in `graph` and of its own noise.
+
+    Args:
+        graph: Text such as "a -> b; a, b -> c", (cause, effect) pairs, a `networkx.DiGraph`,
+            or the path of a DOT, GML or CSV file.
+        mechanisms: Name to a mechanism that replaces the default for that variable's kind.
+            A model made only of `Function` mechanisms needs no fitting.
+    """
+
+    def __init__(self, graph: GraphLike, mechanisms: Mapping[str, Mechanism] | None = None) -> None:
+        super().__init__()
+        self._graph, self._chosen = as_graph(graph), dict(mechanisms or {})
+        check_known(self._chosen, self._graph, "the graph")
+        for name, mechanism in self._chosen.items():
+            if not isinstance(mechanism, Mechanism):
+                raise InputError(
+                    f"The mechanism for {name!r} must be an instance from elsewise.mechanisms, such "
+                    f"as LinearGaussian() or Function(function, noise), not {mechanism!r}."
+                )
+        if all(isinstance(self._chosen.get(name), Function) for name in self._graph):
+            self._state = self._written_down()
+
+    @property
+    def graph(self) -> nx.DiGraph:
+        return self._graph.copy()
+
+    def fit(
+        self,
+        data: Data,
+        *,
+        seed: int = 0,
+        time_limit: float | None = None,
+        ensemble: int = 1,
+        groups: str | None = None,
+    ) -> Self:
+        """Fit each mechanism on the rows where it and its parents are present and it was not set.
+
+        Args:
+            time_limit: A ceiling in seconds. Without one, the budget follows from the data and a
+                seed repeats exactly on a CPU.
+            ensemble: With k > 1, draws range over the fit and k − 1 bootstrap replicates.
+            groups: A column whose rows stay together in held-out splits and resamples.
+        """
+        deadline, data = deadline_after(time_limit), as_dataset(data)
+        kinds = frozen_kinds(data, causal_order(self._graph), self._chosen)
+        fitted = fit_families(
+            data,
+            kinds,
+            families_of(self._graph),
+            self._chosen,
+            seed=seed,
+            deadline=deadline,
+            ensemble=ensemble,
+            groups=groups,
+        )
+        self._state = ModelState(
+            kinds, [self._graph] * ensemble, fitted, training_ranges(data, kinds)
+        )
+        return self
+
+    @classmethod
+    def from_state(cls, state: ModelState) -> Self:
+        model = cls(state.graphs[0], state.members[0])
+        model._state = state
+        return model
+
+    def __repr__(self) -> str:
+        return (
+            f"SCM({graph_text(self._graph)!r}), not fitted"
+            if self._state is None
+            else super().__repr__()
+        )
+
+    def _written_down(self) -> ModelState:
+        kinds, fitted = dict.fromkeys(causal_order(self._graph), Kind("real")), {}
+        for family in families_of(self._graph):
+            mechanism = self._chosen[family.name].unfitted()
+            mechanism.build(
+                family.name, kinds[family.name], {name: kinds[name] for name in family.parents}
+            )
+            fitted[family] = Fitted([mechanism], 0, None)
+        return ModelState(kinds, [self._graph], fitted, {})

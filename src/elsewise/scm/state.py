@@ -1,0 +1,180 @@
+"""Everything that a fitted model knows, in memory and as plain data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import torch
+
+from elsewise.data.dataset import Dataset
+from elsewise.data.graphs import causal_order
+from elsewise.data.kinds import Kind
+from elsewise.data.model_file import Saved
+from elsewise.errors import InputError, check_known, listing, warn
+from elsewise.mechanisms import Mechanism
+from elsewise.mechanisms.catalogue import SAVEABLE
+from elsewise.randomness import seeded
+from elsewise.scm.cohort import Cohort
+from elsewise.scm.fitting import Family, Fitted
+from elsewise.scm.interventions import Interventions
+from elsewise.scm.support import Support
+from elsewise.scm.training import settle
+from elsewise.scm.worlds import Equations, World, at
+
+
+def families_of(graph: nx.DiGraph) -> list[Family]:
+    return [Family(name, tuple(sorted(graph.predecessors(name)))) for name in causal_order(graph)]
+
+
+def training_ranges(data: Dataset, kinds: Mapping[str, Kind]) -> dict[str, list[float]]:
+    quantities = {
+        name: kind.encode(name, data[name])
+        for name, kind in kinds.items()
+        if not (kind.is_array or kind.has_labels)
+    }
+    return {
+        name: [float(np.nanmin(codes)), float(np.nanmax(codes))]
+        for name, codes in quantities.items()
+    }
+
+
+@dataclass
+class ModelState:
+    """Member j is `graphs[j]` with replicate j, counted round, of each of its families."""
+
+    kinds: dict[str, Kind]
+    graphs: list[nx.DiGraph]
+    fitted: dict[Family, Fitted]
+    ranges: dict[str, list[float]]
+
+    @cached_property
+    def members(self) -> list[Equations]:
+        def replicate(family: Family, member: int) -> Mechanism:
+            replicates = self.fitted[family].replicates
+            return replicates[member % len(replicates)]
+
+        return [
+            {family.name: replicate(family, member) for family in families_of(graph)}
+            for member, graph in enumerate(self.graphs)
+        ]
+
+    def warn_of_extrapolation(
+        self, cohort: Cohort, worlds: Sequence[World], actions: Interventions, index: pd.Index
+    ) -> None:
+        for name in (name for name, action in actions.items() if action and name in self.ranges):
+            low, high = self.ranges[name]
+            values = torch.cat([world.values[name] for world in worlds])
+            if (outside := values[(values < low) | (values > high)]).numel():
+                warn(
+                    f"do sets {name!r} to {outside[0]:g}, outside its training range "
+                    f"[{low:g}, {high:g}]. The answer is an extrapolation."
+                )
+        for name, rows in self._far_rows(cohort, worlds, len(index)).items() if actions else ():
+            warn(
+                f"The query takes the parents of {name!r} far from any training row, in rows "
+                f"{listing(index[rows])}. Its answer there is an extrapolation."
+            )
+
+    def _far_rows(
+        self, cohort: Cohort, worlds: Sequence[World], count: int
+    ) -> dict[str, np.ndarray]:
+        """The input rows in which most draws leave a mechanism's training parents."""
+        far = {name: torch.zeros(count) for name in self.kinds}
+        for part, world in zip(cohort.parts, worlds, strict=True):
+            for name, mechanism in part.equations.items():
+                support = self.fitted[Family(name, tuple(mechanism.parent_kinds))].support
+                if support is not None and world.is_recomputed[name].any():
+                    rows = at(world.is_recomputed[name])
+                    outside = support.excludes(
+                        {parent: world.values[parent][rows] for parent in mechanism.parent_kinds}
+                    )
+                    far[name] += part.rows[rows][outside].bincount(minlength=count)
+        draws = sum(len(part.rows) for part in cohort.parts) / count
+        return {
+            name: rows.numpy() for name, counts in far.items() if (rows := counts > draws / 2).any()
+        }
+
+    def to_saved(self, type_name: str) -> Saved:
+        families, arrays = [], {}
+        for position, (family, fitted) in enumerate(self.fitted.items()):
+            first = fitted.replicates[0]
+            built_in = SAVEABLE.get(type(first).__name__) is type(first)
+            families.append(
+                {
+                    **family._asdict(),
+                    "mechanism": type(first).__name__ if built_in else None,
+                    "settings": first.settings if built_in else {},
+                    "replicates": len(fitted.replicates),
+                    "rows_used": fitted.rows_used,
+                }
+            )
+            weights = [replicate.state_dict() for replicate in fitted.replicates]
+            for key in weights[0]:
+                arrays[f"{position}/weights/{key}"] = (
+                    torch.stack([own[key] for own in weights]).cpu().numpy()
+                )
+            if fitted.support is not None:
+                arrays |= {
+                    f"{position}/support/{key}": value.numpy()
+                    for key, value in vars(fitted.support).items()
+                }
+        positions = {family: position for position, family in enumerate(self.fitted)}
+        description = {
+            "type": type_name,
+            "kinds": {name: kind.to_json() for name, kind in self.kinds.items()},
+            "ranges": self.ranges,
+            "families": families,
+            "graphs": [
+                [positions[family] for family in families_of(graph)] for graph in self.graphs
+            ],
+        }
+        return Saved(description, arrays)
+
+    @classmethod
+    def from_saved(cls, saved: Saved, given: Mapping[str, Mechanism]) -> "ModelState":
+        description = saved.description
+        kinds = {name: Kind.from_json(kind) for name, kind in description["kinds"].items()}
+        needed = sorted(
+            {entry["name"] for entry in description["families"] if entry["mechanism"] is None}
+        )
+        if absent := [name for name in needed if name not in given]:
+            raise InputError(
+                f"This model uses your own code for {listing(absent)}, which a file cannot hold. "
+                f"Hand it over: ew.load(path, mechanisms={{{absent[0]!r}: ...}})."
+            )
+        check_known(given, needed, "the variables that need your own mechanism")
+        fitted = {}
+        for position, entry in enumerate(description["families"]):
+            family = Family(entry["name"], tuple(entry["parents"]))
+            template = given.get(family.name) or SAVEABLE[entry["mechanism"]](**entry["settings"])
+            weights, support = (
+                saved.arrays_under(f"{position}/{part}") for part in ("weights", "support")
+            )
+            replicates = [template.unfitted() for _ in range(entry["replicates"])]
+            for member, mechanism in enumerate(replicates):
+                with seeded(0):
+                    mechanism.build(
+                        family.name,
+                        kinds[family.name],
+                        {name: kinds[name] for name in family.parents},
+                    )
+                mechanism.load_state_dict(
+                    {key: torch.tensor(stack[member]) for key, stack in weights.items()}
+                )
+                settle(mechanism)
+            ellipsoids = (
+                Support(**{key: torch.tensor(value) for key, value in support.items()})
+                if support
+                else None
+            )
+            fitted[family] = Fitted(replicates, entry["rows_used"], ellipsoids)
+        families, graphs = list(fitted), []
+        for positions in description["graphs"]:
+            effects_to_causes = {
+                families[position].name: families[position].parents for position in positions
+            }
+            graphs.append(nx.from_dict_of_lists(effects_to_causes, nx.DiGraph).reverse())
+        return cls(kinds, graphs, fitted, description["ranges"])

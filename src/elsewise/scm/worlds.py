@@ -1,0 +1,127 @@
+"""Abduct, act, predict: the same individuals in any number of worlds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from elsewise.mechanisms import Mechanism
+from elsewise.mechanisms.base import take
+from elsewise.randomness import seeded
+from elsewise.scm.interventions import Interventions
+
+Equations = Mapping[str, Mechanism]
+"""One concrete model: a mechanism for each variable, causes first."""
+
+
+@dataclass
+class World:
+    """Codes for each variable. NaN stands for a value that nothing has pinned down."""
+
+    values: dict[str, Tensor] = field(default_factory=dict)
+    is_set: dict[str, Tensor] = field(default_factory=dict)
+    is_recomputed: dict[str, Tensor] = field(default_factory=dict)
+
+    def __getitem__(self, rows: Tensor) -> "World":
+        return World(take(self.values, rows), take(self.is_set, rows))
+
+
+def is_missing(value: Tensor) -> Tensor:
+    return value[(slice(None), *[0] * (value.ndim - 1))].isnan()
+
+
+def differs(first: Tensor, second: Tensor) -> Tensor:
+    unequal = first != second
+    return unequal if unequal.ndim == 1 else unequal.flatten(1).any(1)
+
+
+def at(mask: Tensor) -> Tensor | slice:
+    """An index for the rows in `mask` that copies nothing when they are all of them."""
+    return slice(None) if mask.all() else mask
+
+
+@dataclass
+class Individuals:
+    """Cases under one set of equations. Each variable's noise is recovered once, when needed.
+
+    Attributes:
+        factual: Complete, except for values with no evidence at or below them.
+        rows: The input row of each entry.
+        block: How many entries make one draw of all input rows.
+    """
+
+    equations: Equations
+    factual: World
+    rows: Tensor
+    block: int
+    seed: int
+    _noises: dict[str, Tensor] = field(default_factory=dict)
+
+    def noise(self, name: str) -> Tensor:
+        """Recovered where the value tells of it, and from the prior elsewhere."""
+        if name not in self._noises:
+            mechanism, told = self.equations[name], self._tells_of_noise(name)
+            with seeded(self.seed, "noise", name):
+                if told.all():
+                    noise = mechanism.abduct(*self._evidence(name, told))
+                else:
+                    noise = mechanism.sample_noise(len(told))
+                    if told.any():
+                        noise[told] = mechanism.abduct(*self._evidence(name, told)).to(noise)
+            self._noises[name] = noise
+        return self._noises[name]
+
+    def under(
+        self, do: Interventions, source: Callable[[str, str], World | None] | None = None
+    ) -> World:
+        """The world under `do`. `source(parent, child)` may name another world to feed an edge."""
+        world = World()
+        for name, mechanism in self.equations.items():
+            value, is_set, action = (
+                self.factual.values[name],
+                self.factual.is_set[name],
+                do.get(name),
+            )
+            stale = torch.zeros_like(is_set)
+            if action is None or action.function is not None:
+                parents = {
+                    parent: (source and source(parent, name) or world).values[parent]
+                    for parent in mechanism.parent_kinds
+                }
+                stale = is_missing(value)
+                for parent, new in parents.items():
+                    if new is not self.factual.values[parent]:
+                        stale = stale | differs(new, self.factual.values[parent])
+                if name in do and action is None:
+                    stale, is_set = stale | is_set, torch.zeros_like(is_set)
+                stale = stale & ~is_set
+                if stale.any():
+                    rows = at(stale)
+                    fresh = mechanism.generate(self.noise(name)[rows], take(parents, rows))
+                    value = fresh if stale.all() else value.index_put((stale,), fresh.to(value))
+            if action is not None:
+                with seeded(self.seed, "do", name):
+                    value, is_set = (
+                        action.apply(self.rows, value, self.block),
+                        torch.ones_like(is_set),
+                    )
+            world.values[name], world.is_set[name], world.is_recomputed[name] = value, is_set, stale
+        return world
+
+    def draws_noise(self, name: str, among: Tensor) -> bool:
+        """Whether the noise of any of these entries is a draw, and not the only possible one."""
+        if not among.any():
+            return False
+        if not self._tells_of_noise(name)[among].all():
+            return True
+        return bool(self.equations[name].is_ambiguous(*self._evidence(name, among)).any())
+
+    def _tells_of_noise(self, name: str) -> Tensor:
+        return ~(is_missing(self.factual.values[name]) | self.factual.is_set[name])
+
+    def _evidence(self, name: str, mask: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        rows, values = at(mask), self.factual.values
+        return values[name][rows], {
+            parent: values[parent][rows] for parent in self.equations[name].parent_kinds
+        }
