@@ -2,11 +2,13 @@
 
 import difflib
 import inspect
+import os
+import traceback
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-_PACKAGE_FOLDER = str(Path(__file__).parent)
+_PACKAGE_FOLDER = f"{Path(__file__).parent}{os.sep}"
 
 
 class InputError(ValueError):
@@ -19,10 +21,13 @@ class MissingExtra(ImportError):
 
 def warn(message: str) -> None:
     """Warn from the user's own line, however deep in the package the doubt arose."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    ours = [frame.f_code.co_filename.startswith(_PACKAGE_FOLDER) for frame in frames]
+    level = len(ours) - ours[::-1].index(True)
+    # torch.no_grad wraps some of our entry points.
+    while level < len(frames) and frames[level].f_globals.get("__name__", "").startswith("torch."):
+        level += 1
+    warnings.warn(message, UserWarning, stacklevel=level + 1)
 
 
 def listing(items: Iterable[object], limit: int = 10) -> str:

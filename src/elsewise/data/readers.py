@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset, mask_from_targets
+from elsewise.data.image_folder import find_metadata, read_images
 from elsewise.data.kinds import Ordinal
 from elsewise.data.morphomnist import read_morphomnist, splits_in
 from elsewise.data.tables import read_table
@@ -30,8 +32,11 @@ def read(
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
     sheet: str | None = None,
+    metadata: str | Path = "metadata.csv",
+    file_column: str = "file_name",
+    resize: int | tuple[int, int] | None = None,
 ) -> Dataset:
-    """Read CSV, TSV, Excel, Parquet, NPZ or a Morpho-MNIST folder.
+    """Read CSV, TSV, Excel, Parquet, NPZ, a Morpho-MNIST folder or a folder of images.
 
     Args:
         split: Which part of a folder to read, such as "train".
@@ -41,6 +46,9 @@ def read(
         decimal: "." or ",", where the file alone cannot tell.
         encoding: Of a text file that is not UTF-8.
         sheet: Of a workbook that has several.
+        metadata: An image folder's table, with one row an image.
+        file_column: Its column of file names, which becomes the row index.
+        resize: The side, or (height, width), to bring every image of a folder to.
     """
     path, kinds = Path(path).expanduser(), dict(kinds or {})
     ending = path.suffix.lower()
@@ -52,28 +60,35 @@ def read(
         raise InputError(
             f"{path.name} is a single file, so it has no split {split!r}. Leave split out."
         )
+    table_at = partial(
+        read_table,
+        decimal=decimal,
+        missing=[missing] if isinstance(missing, str) else missing,
+        labelled=[*labelled, file_column],
+        encoding=encoding,
+        sheet=sheet,
+    )
     with reading(path):
-        if path.is_dir():
-            if not splits_in(path):
-                raise InputError(
-                    f"{path} holds no Morpho-MNIST files. Name a table or an NPZ file."
-                )
+        if path.is_dir() and splits_in(path):
             frame, arrays["image"] = read_morphomnist(path, split)
             kinds = {"digit": "categorical", **kinds}
+        elif path.is_dir():
+            folder = path / (split or "")
+            frame = table_at(find_metadata(folder, metadata))
+            check_known(
+                [file_column],
+                frame.columns,
+                f"{metadata} (name its column of files with file_column=)",
+            )
+            frame = frame.set_index(file_column)
+            arrays["image"] = read_images(folder, frame.index, resize)
         elif ending == ".npz":
             frame, arrays = _read_npz(path)
         elif ending in (".parquet", ".pq"):
             require("pyarrow", "files")
             frame = pd.read_parquet(path)
         elif ending in _TABLE_ENDINGS:
-            frame = read_table(
-                path,
-                decimal=decimal,
-                missing=[missing] if isinstance(missing, str) else missing,
-                labelled=labelled,
-                encoding=encoding,
-                sheet=sheet,
-            )
+            frame = table_at(path)
         else:
             raise InputError(
                 f"Cannot read {path.name}. Save it as .csv, .tsv, .xlsx, .parquet or .npz."

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 import clevercsv
+import numpy as np
 import pandas as pd
 
 from elsewise.data.cells import escaped, typed_columns, unescaped
@@ -46,13 +47,18 @@ def read_table(
     return frame.set_index("").rename_axis(None) if "" in frame else frame.reset_index(drop=True)
 
 
-def write_table(frame: pd.DataFrame, path: Path, *, index: bool = False) -> None:
-    """CSV, or TSV by the file's ending, in which text stays text in a spreadsheet."""
-    safe = frame.rename(columns=escaped, index=escaped if frame.index.dtype.kind == "O" else None)
-    for name in safe.columns[[dtype.kind == "O" for dtype in safe.dtypes]]:
-        safe[name] = safe[name].astype(object).map(escaped)
-    separator = "\t" if path.suffix.lower() == ".tsv" else ","
-    write_atomically(path, safe.to_csv(sep=separator, index=index).encode())
+def table_text(frame: pd.DataFrame, separator: str = ",") -> str:
+    """CSV in which text stays text in a spreadsheet."""
+    safe = frame.rename(columns=escaped)
+    for position in np.flatnonzero([dtype.kind == "O" for dtype in safe.dtypes]):
+        safe.isetitem(position, safe.iloc[:, position].astype(object).map(escaped))
+    return safe.to_csv(sep=separator, index=False)
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    write_atomically(
+        path, table_text(frame, "\t" if path.suffix.lower() == ".tsv" else ",").encode()
+    )
 
 
 def _text_lines(path: Path, encoding: str) -> tuple[Lines, str]:

@@ -55,7 +55,7 @@ class ArrayMechanism(Mechanism):
     def generator_modules(self) -> nn.Module:
         return nn.ModuleList(module for module in self.children() if module is not self.predictor)
 
-    def finish(self, train: Rows, held_out: Rows) -> None:
+    def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
         if self.predictor is not None:
             self.predictor.calibrate(held_out.at_most(500))
 
@@ -66,7 +66,12 @@ class ArrayMechanism(Mechanism):
         return nn.functional.pad(noise[:, : self.code_size], (0, self.residual_size))
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
-        return self._in_chunks(self._decode, noise, parents).clamp_(self.kind.low, self.kind.high)
+        value = self._in_chunks(self._decode, noise, parents)
+        if not value.isfinite().all():
+            raise InputError(
+                f"The network for {self.name!r} overflowed. Ask about parents nearer the training data."
+            )
+        return value.clamp_(self.kind.low, self.kind.high)
 
     def quantile(self, normal: Tensor, parents: Parents) -> Tensor:
         return self.generate(self.sample_noise(len(normal)), parents)

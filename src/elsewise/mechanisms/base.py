@@ -121,7 +121,7 @@ class Mechanism(nn.Module):
     def stages(self, rows: int) -> list[Stage]:
         return []
 
-    def finish(self, train: Rows, held_out: Rows) -> None:
+    def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
         """Set what depends on the trained networks."""
 
     def refit(self, rows: Rows) -> None:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from itertools import pairwise
+from time import monotonic
 
 import torch
 from torch import Tensor
@@ -17,6 +19,7 @@ from elsewise.mechanisms.transforms import normal_log_density
 
 _FREQUENCIES = (0.5, 1.0, 2.0, 4.0)
 _LARGEST_EXACT_TRACE = 8
+_TRIAL_GUIDANCE, _MOST_GUIDANCE = 0.25, 0.35
 
 
 class FlowMatching(ArrayMechanism):
@@ -27,11 +30,16 @@ class FlowMatching(ArrayMechanism):
     is therefore exact, and a counterfactual integrates only the *difference* of two velocities,
     which a few steps do well.
 
+    An imperfect flow leaves some of the old parents in an image's noise, so its edits fall short.
+    Guidance lengthens that difference, by as much as held-out images need. It travels as the last
+    entry of the residual, and so leaves new samples alone.
+
     Args:
         steps: Euler steps. By default 8 for images and 48 for vectors.
     """
 
     density_caveat = "an estimate, by integrating the flow's divergence"
+    guidance: Tensor
 
     def __init__(self, steps: int | None = None) -> None:
         if steps is not None:
@@ -42,7 +50,11 @@ class FlowMatching(ArrayMechanism):
         super().build(name, kind, parents)
         is_image = kind.name == "image"
         self.steps = self.settings["steps"] or (8 if is_image else 48)
-        self.code_size, self.residual_size = self.size, self.steps * self.size
+        self.code_size, self.residual_size = self.size, self.steps * self.size + 1
+        # An image's steps shorten towards the data, where its fine detail is decided.
+        times = (1 - torch.linspace(1, 0, self.steps + 1) ** (1.5 if is_image else 1)).tolist()
+        self.schedule = [(start, end - start) for start, end in pairwise(times)]
+        self.register_buffer("guidance", torch.zeros(()))
         self.data_spread = 0.7 if is_image else 1.0
         self.embed = embedder(self.features.size + 2 * len(_FREQUENCIES) + 1)
         self.network = conditional_network(self.shape, outputs=2)
@@ -53,6 +65,41 @@ class FlowMatching(ArrayMechanism):
         batch_size = 256 if self.kind.name == "vector" else min(64, max(8, 2**18 // self.size))
         steps = training_steps(rows, 30)
         return Stage(self.loss, modules, steps, batch_size, 3e-3, matrices, heavy=True)
+
+    def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
+        super().finish(train, held_out, deadline)
+        if self.kind.name == "vector" or self.predictor is None:
+            return
+        predictor, misses = self.predictor, []
+        edited = [name for name, kind in predictor.targets.items() if kind.name != "categorical"]
+        edited = edited or list(predictor.targets)
+
+        def reading(images: Tensor) -> Tensor:
+            outputs = predictor(images)
+            return torch.cat(
+                [own.softmax(1) if own.shape[1] > 1 else own for own in map(outputs.get, edited)], 1
+            )  # type: ignore[union-attr]
+
+        took = 0.0
+        for rows in held_out.at_most(192).batches(max(2, 2**15 // self.size)):
+            if (started := monotonic()) + 1.5 * took > deadline:
+                break
+            # Each image is given its neighbour's parents, and should then read like that neighbour.
+            swapped = {**rows.parents, **{name: rows.parents[name].roll(1) for name in edited}}
+            wanted, trials = reading(rows.value).roll(1, 0), []
+            for guidance in (0.0, _TRIAL_GUIDANCE):
+                self.guidance.fill_(guidance)
+                trials.append(
+                    reading(self.generate(self.abduct(rows.value, rows.parents), swapped)) - wanted
+                )
+            misses.append(torch.stack([*trials, wanted - reading(rows.value)]))
+            took = monotonic() - started
+        self.guidance.zero_()
+        if misses:
+            plain, guided, asked = torch.cat(misses, 1)
+            shortfall, gain = -(plain * asked).sum(), ((guided - plain) * asked).sum()
+            if gain > 0:
+                self.guidance.fill_((_TRIAL_GUIDANCE * shortfall / gain).clamp(0, _MOST_GUIDANCE))
 
     def loss(self, rows: Rows) -> Tensor:
         data = self._standard(rows.value, rows.parents) * self.data_spread
@@ -80,22 +127,27 @@ class FlowMatching(ArrayMechanism):
 
     def _encode(self, value: Tensor, parents: Parents) -> Tensor:
         features = self.features(parents, len(value))
-        point = self._standard(value, parents) * self.data_spread
-        velocity, residuals = self._velocity(point, 1.0, features), []
-        for step in reversed(range(self.steps)):
-            point = point - velocity / self.steps
-            later, velocity = velocity, self._velocity(point, step / self.steps, features)
-            residuals.append((later - velocity) / self.steps)
-        return torch.stack([point, *residuals[::-1]], 1).flatten(1)
+        # At t = 1 the noise averages out, so the velocity is the point itself.
+        point = velocity = self._standard(value, parents) * self.data_spread
+        guidance, residuals = self.guidance.expand(len(value)), []
+        for time, length in reversed(self.schedule):
+            point = point - length * velocity
+            later, velocity = velocity, self._velocity(point, time, features)
+            residuals.append(length * (later - self._push(guidance, time) * velocity))
+        return torch.cat(
+            [torch.stack([point, *residuals[::-1]], 1).flatten(1), guidance[:, None]], 1
+        )
 
     def _decode(self, noise: Tensor, parents: Parents) -> Tensor:
         features = self.features(parents, len(noise))
-        point, *residuals = noise.view(len(noise), 1 + self.steps, *self.shape).unbind(1)
-        for step, residual in enumerate(residuals):
-            point = (
-                point + self._velocity(point, step / self.steps, features) / self.steps + residual
-            )
+        point, *residuals = noise[:, :-1].unflatten(1, (-1, *self.shape)).unbind(1)
+        for (time, length), residual in zip(self.schedule, residuals, strict=True):
+            velocity = self._push(noise[:, -1], time) * self._velocity(point, time, features)
+            point = point + length * velocity + residual
         return self._restored(point / self.data_spread, parents)
+
+    def _push(self, guidance: Tensor, time: float) -> Tensor:
+        return self._per_row(1 + guidance * (0.5 + time))
 
     def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
         features = self.features(parents, len(value))
@@ -104,7 +156,7 @@ class FlowMatching(ArrayMechanism):
         total = total + self.size * math.log(self.data_spread)
         # Midpoint steps that shorten towards the data, where the flow is stiffest.
         times = (1 - torch.linspace(0, 1, 17) ** 2).tolist()
-        for start, end in zip(times, times[1:], strict=False):
+        for start, end in pairwise(times):
             middle = point + (end - start) / 2 * self._velocity(point, start, features)
             velocity, divergence = self._with_divergence(middle, (start + end) / 2, features)
             point, total = point + (end - start) * velocity, total + (end - start) * divergence

@@ -56,8 +56,8 @@ class LocationScale(nn.Module):
 
     def __init__(self, inputs: int) -> None:
         super().__init__()
-        self.location = RegressionNetwork(inputs, units=16)
-        self.log_scale = RegressionNetwork(inputs, units=5)
+        self.location = RegressionNetwork(inputs, units=16, shrink_slopes=False)
+        self.log_scale = RegressionNetwork(inputs, units=5, shrink_slopes=True)
         self.register_buffer("limits", torch.zeros(2, inputs, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -64,7 +64,7 @@ class SplineFlow(CorrectedMechanism):
         if not self.features.embedded:
             self.refit(everything)
 
-    def finish(self, train: Rows, held_out: Rows) -> None:
+    def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
         # A network that reads images fits its training rows too well to show the noise's shape.
         if self.features.embedded and len(held_out) > 10:
             self._fit_spline(held_out.at_most(1000))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.special import log_ndtr, ndtr, ndtri
 from zuko.transforms import MonotonicRQSTransform
 
-_SPLINE_BINS = 16
+_SPLINE_BINS = 24
 _SHAPED_RANGE = 20.0
 
 
@@ -118,14 +118,14 @@ class NormalisingSpline(nn.Module):
             return
         baseline = self._log_likelihood(residuals)
         reach = -float(ndtri(torch.tensor(3 / len(residuals))))
-        normal = torch.linspace(-reach, reach, _SPLINE_BINS + 1, dtype=torch.float64)
+        # Knots lie closer in the middle, where the rows are.
+        normal = torch.linspace(-2, 2, _SPLINE_BINS + 1, dtype=torch.float64).sinh() * reach / math.sinh(2)
         quantiles = residuals.quantile(ndtr(normal))
-        widths = quantiles.diff().clamp(min=0.02 * float(normal[1] - normal[0]))
+        widths = quantiles.diff().maximum(0.02 * normal.diff())
         quantiles = quantiles[0] + nn.functional.pad(widths.cumsum(0), (1, 0))
-        around = torch.cat(
-            [widths[:2].mean()[None], (widths[1:] + widths[:-1]) / 2, widths[-2:].mean()[None]]
-        )
-        self.knots = torch.stack([quantiles, normal, (normal[1] - normal[0]) / around])
+        rise, run = (steps[1:] + steps[:-1] for steps in (normal.diff(), widths))
+        slopes = (rise / run)[[0, *range(_SPLINE_BINS - 1), -1]]
+        self.knots = torch.stack([quantiles, normal, slopes])
         if self._log_likelihood(residuals) < baseline + _SPLINE_BINS:
             self.knots = gaussian
 

@@ -38,8 +38,12 @@ def fit_mechanism(mechanism: Mechanism, train: Rows, held_out: Rows, deadline: f
     with torch.no_grad():
         mechanism.start(train, held_out, deadline)
     stages = mechanism.stages(len(train))
-    if mechanism.is_heavy and math.isfinite(deadline):
-        deadline -= min(1.0, 0.1 * (deadline - time.monotonic()))  # Room for `finish`.
+    # The last moments are for `finish`.
+    end = (
+        deadline
+        if math.isinf(deadline)
+        else deadline - min(5.0, 0.1 * (deadline - time.monotonic()))
+    )
     for position, stage in enumerate(stages):
         now, shares_left = time.monotonic(), sum(later.share for later in stages[position:])
         run_stage(
@@ -48,10 +52,10 @@ def fit_mechanism(mechanism: Mechanism, train: Rows, held_out: Rows, deadline: f
             stage,
             train,
             held_out,
-            now + (deadline - now) * stage.share / shares_left,
+            now + (end - now) * stage.share / shares_left,
         )
     with torch.no_grad():
-        mechanism.finish(train, held_out)
+        mechanism.finish(train, held_out, deadline - 0.3)
     settle(mechanism)
 
 

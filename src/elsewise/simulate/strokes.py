@@ -1,4 +1,4 @@
-"""Redraw a handwritten glyph at another thickness, intensity, slant or width.
+"""Redraw a handwritten glyph at another thickness, intensity, slant or position.
 
 The steps are those of Morpho-MNIST (Castro et al. 2019): enlarge, move the stroke's
 edge, shrink. The edge moves along a signed distance field, so thickness is continuous.
@@ -34,23 +34,22 @@ class Handwriting:
         outside = ndimage.distance_transform_edt(~ink)
         skeleton = require("skimage.morphology", "demo").skeletonize(ink)
         self.thickness = 2 * float(inside[skeleton].mean()) / ENLARGEMENT
-        self.depth = np.where(ink, inside - 0.5, 0.5 - outside)
+        self.depth = np.where(ink, inside - 0.5, 0.5 - outside).astype(np.float32)
 
     def draw(
-        self, thickness: float, intensity: float, slant: float = 0.0, width: float = 1.0
+        self, thickness: float, intensity: float, slant: float = 0.0, shift: float = 0.0
     ) -> np.ndarray:
-        """An 8-bit image. `slant` is a shear, positive to the right; `width` is a factor."""
+        """An 8-bit image. `slant` is a shear and `shift` is in pixels, both to the right."""
         depth = self.depth
-        if slant != 0 or width != 1:
-            to_source = np.array([[1, 0], [slant / width, 1 / width]])
-            centre = (np.array(depth.shape) - 1) / 2
+        if slant or shift:
+            offset = [0, -slant * (len(depth) - 1) / 2 - shift * ENLARGEMENT]
             depth = ndimage.affine_transform(
-                depth, to_source, centre - to_source @ centre, order=1, mode="nearest"
+                depth, np.array([[1, 0], [slant, 1]]), offset, order=1, mode="nearest"
             )
         growth = (thickness - self.thickness) * ENLARGEMENT / 2
         # However thin the pen, some ink has to stay for intensity to mean anything.
         ink = np.clip(depth + max(growth, 1 - depth.max()) + 0.5, 0, 1)
-        blurred = ndimage.gaussian_filter(ink, ENLARGEMENT / 3)
+        blurred = ndimage.gaussian_filter(ink, 0.3 * ENLARGEMENT)
         small = ndimage.zoom(blurred, 1 / ENLARGEMENT, order=1, grid_mode=True, mode="nearest")
         scaled = small * intensity / stroke_intensity(small)
         return np.clip(np.rint(scaled), 0, 255).astype(np.uint8)

@@ -27,11 +27,11 @@ class KnownSCM:
     def solve(
         self, noise: np.ndarray, do: Mapping[str, float | np.ndarray] | None = None
     ) -> pd.DataFrame:
+        """A NaN in `do` leaves that row alone."""
         values: dict[str, np.ndarray] = {}
         for (name, equation), own in zip(self.equations.items(), noise.T, strict=True):
-            values[name] = (
-                do[name] + np.zeros(len(own)) if do and name in do else equation(values, own)
-            )
+            setting = (do or {}).get(name, np.nan)
+            values[name] = np.where(np.isnan(setting), equation(values, own), setting)
         return pd.DataFrame(values)
 
 

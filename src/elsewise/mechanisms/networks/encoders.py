@@ -84,28 +84,44 @@ class ArrayScaling(nn.Module):
         return self.users_layout(scaled * self.spread + self.centre)
 
 
+class _ImageSummary(nn.Module):
+    """What is where, from a coarse grid; how much of it, from averages; and how bright."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        channels, *sides = shape
+        self.size, self.levels = 1, nn.ModuleList()
+        while not self.levels or max(sides) > 4:
+            width, kernel = (64, 3) if len(self.levels) > 1 else (32, 3) if self.levels else (16, 5)
+            layers = [nn.Conv2d(channels, width, kernel, 2, kernel // 2), nn.SiLU()]
+            sides = [math.ceil(side / 2) for side in sides]
+            if 4 < max(sides) <= 16:
+                layers += [nn.Conv2d(width, width, 3, padding=1), nn.SiLU()]
+            self.levels.append(nn.Sequential(*layers))
+            channels, self.size = width, self.size + width
+        self.squeeze = nn.Conv2d(channels, 16, 1)
+        self.size += 16 * math.prod(sides)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        power = images.square().flatten(1)
+        brightness = (power.square().mean(1, True) / (power.mean(1, True) + 1e-4) + 1e-2).sqrt()
+        hidden, parts = 2 * images / brightness[..., None, None], [3 * (brightness - 2)]
+        for level in self.levels:
+            hidden = level(hidden).contiguous(memory_format=torch.channels_last)
+            parts.append(4 * hidden.mean((2, 3)))
+        return torch.cat([*parts, self.squeeze(hidden).flatten(1)], 1)
+
+
 class ArrayEncoder(nn.Module):
-    """An MLP beside a linear map for vectors; a CNN as deep as the size needs for images."""
+    """An MLP beside a linear map, on a vector itself or on a CNN's summary of an image."""
 
     def __init__(self, kind: Kind, outputs: int, width: int = 128) -> None:
         super().__init__()
         self.scaling = ArrayScaling(kind)
         self.chunk = rows_per_chunk(kind)
-        size, *sides = self.scaling.shape
-        layers: list[nn.Module] = []
-        if sides:
-            channels = 16
-            while not layers or max(sides) > 4:
-                layers += [
-                    nn.Conv2d(size, channels, 3 if layers else 5, 2, 1 if layers else 2),
-                    nn.SiLU(),
-                ]
-                size, channels = channels, min(2 * channels, 64)
-                sides = [math.ceil(side / 2) for side in sides]
-                if 4 < max(sides) <= 8:
-                    layers += [nn.Conv2d(size, size, 3, padding=1), nn.SiLU()]
-            size *= math.prod(sides)
-        self.body = nn.Sequential(*layers, nn.Flatten()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.body = nn.Identity() if kind.name == "vector" else _ImageSummary(self.scaling.shape)
+        size = getattr(self.body, "size", kind.shape[0])
         self.head = perceptron(size, width, outputs)
         self.shortcut = zeroed(nn.Linear(size, outputs))
 

@@ -14,75 +14,88 @@ _CHUNK = 32_768
 
 
 class RegressionNetwork(nn.Module):
-    """bias + linear·x + outer·tanh(inner·warp(x) + offset), with all weights in one vector."""
+    """bias + linear·x + curve·x² + outer·√(1 + (inner·warp(x) + offset)²), in one weight vector.
+
+    Every term continues in a straight line beyond the training rows.
+    """
 
     weights: Tensor
     precisions: Tensor
     median: Tensor
     width: Tensor
+    limits: Tensor
 
-    def __init__(self, inputs: int, units: int) -> None:
+    def __init__(self, inputs: int, units: int, *, shrink_slopes: bool) -> None:
         super().__init__()
-        self.inputs = inputs
+        self.inputs, self.first_shrunk = inputs, 1 if shrink_slopes else 1 + inputs
         self.units = min(units, max(3, _WEIGHT_BUDGET // (inputs + 2))) if inputs else 0
-        self.sizes = [1, inputs, self.units, self.units, self.units * inputs]
+        self.sizes = [1, inputs, self.units, self.units, inputs, self.units * inputs]
         self.register_buffer("weights", torch.zeros(sum(self.sizes), dtype=torch.float64))
-        self.register_buffer("precisions", torch.full_like(self.weights, 1e-3))
+        self.register_buffer("precisions", torch.full_like(self.weights, 0.2))
         self.register_buffer("median", torch.zeros(inputs, dtype=torch.float64))
         self.register_buffer("width", torch.ones(inputs, dtype=torch.float64))
+        self.register_buffer("limits", torch.zeros(2, inputs, dtype=torch.float64))
+        self.precisions[0] = 1e-3
 
     @property
     def is_bent(self) -> bool:
-        return bool(self.weights.split(self.sizes)[2].any())
+        return bool(self.weights[1 + self.inputs :].any())
 
     def bend(self, x: Tensor) -> None:
-        """Switch on the hidden units, spread over where the rows lie."""
+        """Switch on the curved terms, with the hidden units spread over where the rows lie."""
         low, self.median, high = x.quantile(x.new_tensor([0.16, 0.5, 0.84]), dim=0)
-        self.width = (high - low).clamp(min=0.2) * torch.where(high > low, 1.0, 10.0)
-        _, _, outer, offset, inner = self.weights.split(self.sizes)
+        self.width = torch.where(high > low, (high - low).clamp(min=0.2), 2.0)
+        self.limits = torch.stack([x.amin(0), x.amax(0)])
+        _, _, outer, offset, _, inner = self.weights.split(self.sizes)
         inner.normal_(0, 1 / self.inputs**0.5)
         anchors = self._warped(x[torch.randint(len(x), (self.units,))])
         offset.copy_(-(inner.view(self.units, -1) * anchors).sum(1))
         outer.normal_(0, 0.01)
-        self.precisions[1:] = 1.0
+        self.precisions[self.first_shrunk :] = 1.0
 
     def forward(self, x: Tensor) -> Tensor:
-        bias, linear, outer, _, _ = self.weights.split(self.sizes)
+        bias, linear, outer, _, curve, _ = self.weights.split(self.sizes)
         straight = bias + x @ linear
         if not self.is_bent:
             return straight
         return straight + torch.cat(
-            [self._hidden(self._warped(chunk)) @ outer.float() for chunk in x.split(_CHUNK)]
+            [
+                self._squares(chunk) @ curve + self._hidden(self._warped(chunk))[1] @ outer.float()
+                for chunk in x.split(_CHUNK)
+            ]
         )
 
     def jacobian(self, x: Tensor) -> Tensor:
         """Of the output by the weights in use, which come first in `weights`."""
-        columns = [x.new_ones(len(x), 1), x]
+        straight = torch.cat([x.new_ones(len(x), 1), x], 1)
         if not self.is_bent:
-            return torch.cat(columns, 1)
+            return straight
         warped = self._warped(x)
-        hidden = self._hidden(warped)
-        slope = (1 - hidden**2) * self.weights.split(self.sizes)[2].float()
+        drive, hidden = self._hidden(warped)
+        slope = drive / hidden * self.weights.split(self.sizes)[2].float()
         by_input = (slope[:, :, None] * warped[:, None, :]).flatten(1)
-        return torch.cat([*(column.float() for column in columns), hidden, slope, by_input], 1)
+        return torch.cat([straight.float(), hidden, slope, self._squares(x).float(), by_input], 1)
 
     def prior_groups(self) -> Tensor:
         """Weights that share a precision. Each input has its own, so that idle ones fade."""
         shared = torch.repeat_interleave(torch.arange(4), torch.tensor(self.sizes[:4]))
-        return torch.cat([shared, 4 + torch.arange(self.inputs).repeat(self.units)])
+        own = torch.arange(self.inputs)
+        return torch.cat([shared, 4 + own, 4 + self.inputs + own.repeat(self.units)])
+
+    def _squares(self, x: Tensor) -> Tensor:
+        inside = x.clamp(self.limits[0], self.limits[1])
+        return inside * (2 * x - inside)
 
     def _warped(self, x: Tensor) -> Tensor:
-        # Long tails would otherwise squeeze most rows into one end of every unit.
-        standard = ((x - self.median) / self.width).clamp(-1e6, 1e6).float()
-        return (
-            2
-            * torch.log1p(standard.abs() + standard**2 / (1 + (1 + standard**2).sqrt()))
-            * standard.sign()
-        )
+        # Long tails would otherwise squeeze most rows into one end of every unit. This is
+        # asinh, written out because PyTorch's is several times slower.
+        standard = ((x - self.median) / (2 * self.width)).clamp(-1e6, 1e6).float()
+        return 4 * (standard.abs() + (1 + standard**2).sqrt()).log().copysign(standard)
 
-    def _hidden(self, warped: Tensor) -> Tensor:
-        _, _, _, offset, inner = self.weights.float().split(self.sizes)
-        return torch.addmm(offset, warped, inner.view(self.units, -1).T).tanh_()
+    def _hidden(self, warped: Tensor) -> tuple[Tensor, Tensor]:
+        _, _, _, offset, _, inner = self.weights.float().split(self.sizes)
+        drive = torch.addmm(offset, warped, inner.view(self.units, -1).T)
+        return drive, drive.square().add_(1).sqrt_()
 
 
 class GaussNewton:
@@ -137,4 +150,5 @@ class GaussNewton:
             estimate = groups.bincount(determined) / (groups.bincount(weights**2) + 1e-12)
             # Offsets only place the units: shrinking them would pile all units on the median.
             estimate = torch.where(groups == 3, 0.25, estimate[groups]).clamp(1e-3, 1e4)
-            precisions[1:] = (precisions * estimate).sqrt()[1:]
+            first = self.network.first_shrunk
+            precisions[first:] = (precisions * estimate).sqrt()[first:]

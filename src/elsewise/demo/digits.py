@@ -1,0 +1,149 @@
+"""Counterfactual digits, beside the true ones."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from elsewise.data.dataset import Dataset
+from elsewise.data.writers import write_dataset
+from elsewise.metrics.images import image_error
+from elsewise.scm.scm import SCM
+from elsewise.simulate.digits import MORPHO_MNIST, Digits
+from elsewise.views.data import draw_histograms, draw_images
+from elsewise.views.graphs import draw_graph
+from elsewise.views.page import Section, write_page
+
+GRAPH = "thickness -> intensity; thickness, intensity, digit -> image"
+SHOWN = 10
+
+
+def run(folder: Path, time_limit: float = 170, rows: int = 4800) -> Path:
+    """Returns the page's path."""
+    folder.mkdir(parents=True, exist_ok=True)
+    train_cases, test_cases = Digits.split(MORPHO_MNIST, rows, min(200, rows))
+    train, test = train_cases.render(), test_cases.render()
+    model = SCM(GRAPH).fit(train, time_limit=time_limit)
+    model.save(folder / "digits.safetensors")
+    write_dataset(test, folder / "digits.npz")
+    sampled = model.sample(min(rows, 1000))
+    with warnings.catch_warnings():
+        # The page itself says that pinning one attribute leads away from the training data.
+        warnings.filterwarnings("ignore", ".*extrapolation")
+        sections = [
+            Section(
+                "The graph",
+                "Thicker strokes are also brighter. Each variable has noise of its own; the image's is the handwriting.",
+                [draw_graph(model.graph)],
+            ),
+            _beside_truth(
+                model,
+                test_cases,
+                test,
+                "thickness",
+                "Intensity follows, as it does in the true model.",
+            ),
+            _beside_truth(
+                model,
+                test_cases,
+                test,
+                "intensity",
+                "Thickness stays, since it is not an effect of intensity.",
+            ),
+            _sweep(model, test, "thickness", "intensity", np.linspace(1.5, 4.2, SHOWN)),
+            _sweep(model, test, "intensity", "thickness", np.linspace(80, 242, SHOWN)),
+            Section(
+                "Observed and sampled attributes",
+                figures=[draw_histograms(train.to_frame(), sampled.to_frame(), model.kinds)],
+            ),
+            Section(
+                "Sampled images",
+                "New individuals, drawn from noise alone.",
+                [
+                    draw_images(
+                        [
+                            ("observed", train["image"][:SHOWN]),
+                            *(
+                                ("sampled", images)
+                                for images in np.split(sampled["image"][: 2 * SHOWN], 2)
+                            ),
+                        ]
+                    )
+                ],
+            ),
+        ]
+    lead = (
+        f"A deep structural causal model, fitted just now to {rows:,} MNIST digits (LeCun, Cortes and "
+        "Burges) redrawn at known thickness and intensity. It never saw one digit in two versions."
+    )
+    write_page(
+        folder / "digits.html", "What would this very digit have looked like?", lead, sections
+    )
+    return folder / "digits.html"
+
+
+def comparison(
+    name: str,
+    settings: np.ndarray,
+    seen: np.ndarray,
+    answer: np.ndarray,
+    truth: np.ndarray,
+    text: str,
+) -> Section:
+    errors = {
+        "answer": ["Elsewise", "input unchanged"],
+        f"mean error in grey levels, {len(seen)} cases": [
+            image_error(answer, truth),
+            image_error(seen, truth),
+        ],
+    }
+    rows = [
+        ("observed", seen),
+        ("counterfactual", answer),
+        ("truth", truth),
+        ("error", answer - truth.astype(float)),
+    ]
+    figure = draw_images(
+        [(label, images[:SHOWN]) for label, images in rows],
+        [f"→ {value:.3g}" for value in settings[:SHOWN]],
+        [3],
+    )
+    return Section(
+        f"Had {name} been different",
+        f"Unseen cases, with the value set above each. {text}",
+        [figure],
+        pd.DataFrame(errors),
+    )
+
+
+def _beside_truth(model: SCM, cases: Digits, seen: Dataset, name: str, text: str) -> Section:
+    do = {name: np.roll(seen[name], 1)}
+    return comparison(
+        name,
+        do[name],
+        seen["image"],
+        model.counterfactual(seen, do)["image"],
+        cases.render(do)["image"],
+        text,
+    )
+
+
+def _sweep(model: SCM, seen: Dataset, name: str, pinned: str, values: np.ndarray) -> Section:
+    rows = []
+    for case in range(3):
+        copies = seen[[case] * len(values)]
+        images = model.counterfactual(copies, {name: values, pinned: copies[pinned]})["image"]
+        rows += [
+            (f"{pinned}\n{copies[pinned][0]:.3g}", images),
+            ("difference", images - copies["image"].astype(float)),
+        ]
+    text = (
+        f"Three cases, with {pinned} pinned at its observed value. Red is brighter than observed, blue darker. "
+        "The ends are combinations that the training data never shows."
+    )
+    return Section(
+        f"A sweep over {name}",
+        text,
+        [draw_images(rows, [f"{value:.3g}" for value in values], [1, 3, 5])],
+    )

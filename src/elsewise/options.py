@@ -1,0 +1,77 @@
+"""The text of command-line options, as Python values."""
+
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from elsewise.data.kinds import Kind, Ordinal
+from elsewise.errors import InputError, check_known
+
+_CHANGES = {"+": operator.add, "-": lambda amount, value: value - amount, "*": operator.mul}
+
+
+def parse_kinds(options: Sequence[str]) -> dict[str, Any]:
+    """NAME=KIND, NAME=LOW:HIGH, or NAME=FIRST<SECOND<... for ordered labels."""
+    kinds: dict[str, Any] = {}
+    for option in options:
+        name, kind = _name_and_value(option, "--kind", "dose=positive")
+        if "<" in kind:
+            labels = [label.strip() for label in kind.split("<")]
+            numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in labels)
+            kinds[name] = Ordinal(
+                [float(label) if "." in label else int(label) for label in labels]
+                if numeric
+                else labels
+            )
+        else:
+            kinds[name] = (
+                tuple(_number(end, option) for end in kind.split(":"))
+                if ":" in kind
+                else kind.lower()
+            )
+    return kinds
+
+
+def parse_settings(options: Sequence[str], kinds: Mapping[str, Kind]) -> dict[str, Any]:
+    """NAME=VALUE; NAME+=, -= or *= a number; or NAME= to release it from an experiment."""
+    do: dict[str, Any] = {}
+    for option in options:
+        name, value = _name_and_value(option, "--do", "dose=2 or dose+=1")
+        change = None if name in kinds else _CHANGES.get(name[-1])
+        name = name[:-1].strip() if change else name
+        check_known([name], kinds, "the graph")
+        if name in do:
+            raise InputError(f"--do names {name!r} twice. Keep one.")
+        if change and not kinds[name].is_numeric:
+            raise InputError(
+                f"{name!r} is {kinds[name]}, so {option!r} has no meaning. Write {name}=VALUE."
+            )
+        if change:
+            do[name] = partial(change, _number(value, option))
+        else:
+            do[name] = _value(value, kinds[name], option) if value else None
+    return do
+
+
+def _value(text: str, kind: Kind, option: str) -> Any:
+    exact = [label for label in kind.labels if str(label) == text]
+    similar = [label for label in kind.labels if str(label).casefold() == text.casefold()]
+    if exact or len(similar) == 1:
+        return (exact or similar)[0]
+    return _number(text, option) if kind.is_numeric else text
+
+
+def _name_and_value(option: str, flag: str, example: str) -> tuple[str, str]:
+    name, equals, value = option.partition("=")
+    if not equals or not name.strip():
+        raise InputError(f"Cannot read {flag} {option!r}. Write it like {example}.")
+    return name.strip(), value.strip()
+
+
+def _number(text: str, option: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{text!r} in {option!r} is not a number. Write it like 2.5.") from None

@@ -1,0 +1,47 @@
+"""Self-contained HTML pages, in which users' text stays text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from elsewise.data.files import write_atomically
+from elsewise.views.style import data_url
+
+
+@dataclass
+class Section:
+    title: str
+    text: str = ""
+    figures: Sequence[Figure] = ()
+    table: pd.DataFrame | None = None
+    points: Sequence[str] = ()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return (
+            ""
+            if pd.isna(value)
+            else f"{value:,.0f}"
+            if 1000 <= abs(value) < 1e9
+            else f"{value:.3g}"
+        )
+    return str(value)
+
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("elsewise.views"), autoescape=True)
+_TEMPLATES.filters.update(data_url=data_url, cell=_cell)
+
+
+def sections_html(sections: Sequence[Section]) -> str:
+    """A fragment, for a notebook."""
+    return _TEMPLATES.get_template("sections.html").render(sections=sections)
+
+
+def write_page(path: str | Path, title: str, lead: str, sections: Sequence[Section]) -> None:
+    page = _TEMPLATES.get_template("page.html").render(title=title, lead=lead, sections=sections)
+    write_atomically(Path(path), page.encode())

@@ -1,0 +1,164 @@
+import csv
+import gzip
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import elsewise as ew
+from elsewise.data.writers import write_dataset
+
+EXPECTED = pd.DataFrame(
+    {
+        "âge moyen": [41.5, np.nan, 1234.25, 7.0],
+        "visits": [3, 0, 12, 5],
+        "site": ["Köln, Süd", "None", "Oslo", "Oslo"],
+        "smoker": [True, False, True, True],
+    }
+)
+CLEAN = EXPECTED.to_csv(index=False)
+SEMICOLONS = EXPECTED.to_csv(index=False, sep=";", decimal=",")
+
+
+def read_text(tmp_path, text, **options):
+    (tmp_path / "table.CSV").write_bytes(text.encode())
+    return ew.read(tmp_path / "table.CSV", **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        SEMICOLONS,
+        SEMICOLONS.replace("1234,25", "1.234,25"),
+        CLEAN.replace("1234.25", '"1,234.25"'),
+        EXPECTED.to_csv(index=False, sep="\t"),
+        EXPECTED.to_csv(index=False, quoting=csv.QUOTE_ALL),
+        EXPECTED.to_csv(index=False, na_rep="NA"),
+        EXPECTED.to_csv(index=False, na_rep="?"),
+        EXPECTED.to_csv(),
+        EXPECTED.to_csv(index_label=False),
+        EXPECTED.to_csv(index_label="Unnamed: 0"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\n\n") + ",,,\n",
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("True", "TRUE").replace("Oslo,", " Oslo , "),
+        CLEAN.replace("â", "a\u0302"),
+        "Clinic export, March\n\n" + CLEAN,
+        "Clinic export;;;\n;;;\n" + SEMICOLONS,
+        "sep=;\n" + SEMICOLONS,
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
+    pd.testing.assert_frame_equal(read_text(tmp_path, text).to_frame(), EXPECTED)
+
+
+def test_workbooks_and_parquet_read_the_same(tmp_path):
+    EXPECTED.to_excel(tmp_path / "table.xlsx", index=False, startrow=2, startcol=1)
+    EXPECTED.to_parquet(tmp_path / "table.parquet")
+    for name in ("table.xlsx", "table.parquet"):
+        pd.testing.assert_frame_equal(ew.read(tmp_path / name).to_frame(), EXPECTED)
+    with pd.ExcelWriter(tmp_path / "two.xlsx") as book:
+        EXPECTED.to_excel(book, sheet_name="2024", index=False)
+        EXPECTED[:1].to_excel(book, sheet_name="2025", index=False)
+    with pytest.raises(ew.InputError, match="'2024', '2025'.*sheet="):
+        ew.read(tmp_path / "two.xlsx")
+    assert len(ew.read(tmp_path / "two.xlsx", sheet="2025")) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "cure", "values"),
+    [
+        (
+            "a,b\n1,1\n2,2\nlost,3\n",
+            "line 4 holds 'lost'.*missing=",
+            {"missing": ["lost"]},
+            [1, 2, np.nan],
+        ),
+        (
+            "a,b\n1,1\n2,2\n3+,3\n",
+            "line 4.*kinds=",
+            {"kinds": {"a": "categorical"}},
+            ["1", "2", "3+"],
+        ),
+        ("a;b\n1,234;1\n2,500;2\n", "line 2.*decimal=", {"decimal": ","}, [1.234, 2.5]),
+        ("a;b\n1.234;1\n2.500;2\n", "line 2.*decimal=", {"decimal": ","}, [1234, 2500]),
+    ],
+)
+def test_an_ambiguous_table_names_its_cure(tmp_path, text, message, cure, values):
+    with pytest.raises(ew.InputError, match=message):
+        read_text(tmp_path, text)
+    np.testing.assert_equal(read_text(tmp_path, text, **cure)["a"].tolist(), values)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "needs a header"),
+        ("1.5,2\n3,4\n5,6\n", "holds numbers, not names"),
+        ("a,a\n1,2\n3,4\n", "'a' twice"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "line 3 has 2 cells"),
+        ("a,b,c\n1,2,3\n4,5,6,7\n6,7,8\n", "line 3 has 4 cells"),
+    ],
+)
+def test_a_broken_table_is_refused(tmp_path, text, message):
+    with pytest.raises(ew.InputError, match=message):
+        read_text(tmp_path, text)
+
+
+def test_another_encoding_is_named_not_guessed(tmp_path):
+    (tmp_path / "old.csv").write_bytes(CLEAN.encode("cp1252"))
+    with pytest.raises(ew.InputError, match="encoding="):
+        ew.read(tmp_path / "old.csv")
+    pd.testing.assert_frame_equal(
+        ew.read(tmp_path / "old.csv", encoding="cp1252").to_frame(), EXPECTED
+    )
+
+
+def test_targets_become_a_mask(tmp_path):
+    text = "a,CD4+,set\n1,2,\n3,4,a\n5,6,CD4+\n"
+    assert read_text(tmp_path, text, intervened="set").intervened.to_numpy().tolist() == [
+        [0, 0],
+        [1, 0],
+        [0, 1],
+    ]
+    assert read_text(tmp_path, "a,b,set\n1,2,a + b\n3,4,\n", intervened="set").intervened.sum(
+        axis=1
+    ).tolist() == [2, 0]
+    with pytest.raises(ew.InputError, match="'c' is not in the data"):
+        read_text(tmp_path, "a,b,set\n1,2,c\n3,4,\n", intervened="set")
+
+
+def test_written_text_is_no_formula_and_reads_back(tmp_path):
+    frame = pd.DataFrame({"=name": ["=1+1", "@sum", "'-x", "plain"], "x": [-1.5, 2, 3, 0.1 + 0.2]})
+    write_dataset(ew.Dataset(frame), tmp_path / "out.csv")
+    cells = list(csv.reader(io.StringIO((tmp_path / "out.csv").read_text())))
+    assert [row[0] for row in cells] == ["'=name", "'=1+1", "'@sum", "''-x", "plain"] and cells[1][
+        1
+    ] == "-1.5"
+    pd.testing.assert_frame_equal(ew.read(tmp_path / "out.csv").to_frame(), frame, check_exact=True)
+
+
+def test_npz_holds_columns_and_arrays(tmp_path):
+    images = np.arange(16, dtype=np.uint8).reshape(4, 2, 2)
+    write_dataset(ew.Dataset(EXPECTED, arrays={"scan": images}), tmp_path / "out.npz")
+    data = ew.read(tmp_path / "out.npz")
+    pd.testing.assert_frame_equal(data.to_frame(), EXPECTED)
+    assert np.array_equal(data["scan"], images)
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "out.npz").read_bytes()[:200])
+    with pytest.raises(ew.InputError, match="Cannot read"):
+        ew.read(tmp_path / "cut.npz")
+
+
+def test_a_morphomnist_folder(tmp_path):
+    images = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
+    for name, array in {"images-idx3": images, "labels-idx1": np.uint8([7, 3])}.items():
+        head = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        (tmp_path / f"t10k-{name}-ubyte.gz").write_bytes(gzip.compress(head + array.tobytes()))
+    (tmp_path / "t10k-morpho.csv").write_text("index,thickness\n0,2.5\n1,3.5\n")
+    data = ew.read(tmp_path, split="test")
+    assert data.to_frame().to_dict("list") == {"thickness": [2.5, 3.5], "digit": [7, 3]}
+    assert np.array_equal(data["image"], images) and data.kind("digit").name == "categorical"
+    with pytest.raises(ew.InputError, match="'train' is not in the splits"):
+        ew.read(tmp_path, split="train")

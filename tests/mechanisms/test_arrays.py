@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import bar_images, bars
+from scipy import stats
+
+import elsewise as ew
+from elsewise.data.kinds import Kind
+from elsewise.mechanisms import CouplingFlow
+from elsewise.mechanisms.networks.conditional import EMBEDDING_SIZE, UNet
+from elsewise.metrics.images import image_error
+from elsewise.randomness import seeded
+
+
+def test_image_counterfactuals_approach_the_true_ones(bars_model):
+    seen, column = bars(60, seed=1)
+    height = np.roll(seen["height"], 1)
+    truth = bar_images(height, seen["brightness"] + 15 * (height - seen["height"]), column)
+    answer = bars_model.counterfactual(seen, {"height": height})["image"]
+    assert answer.dtype == np.uint8
+    assert image_error(answer, truth) < 0.35 * image_error(seen["image"], truth)
+
+
+def test_an_image_whose_parents_stay_is_untouched(bars_model):
+    seen = bars(4, seed=1)[0]
+    height = seen["height"] + [0, 0, 0.001, 1]
+    moved = np.abs(
+        bars_model.counterfactual(seen, {"height": height})["image"] - 1.0 * seen["image"]
+    ).mean((1, 2))
+    assert moved[0] == moved[1] == 0 and moved[2] < 0.3 < moved[3]
+
+
+def test_an_image_can_be_a_parent():
+    data, column = bars(600)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"reading": column + rng.normal(size=600) / 3})
+    model = ew.SCM("image -> reading", {"image": ew.mechanisms.ConditionalVAE(4)})
+    model.fit(ew.Dataset(frame, arrays={"image": data["image"]}))
+    seen = ew.Dataset(frame[:40], arrays={"image": data["image"][:40]})
+    change = (
+        model.counterfactual(seen, {"image": data["image"][40:80]})["reading"] - seen["reading"]
+    )
+    assert np.abs(change - (column[40:80] - column[:40])).mean() < 0.35
+
+
+def test_a_linear_gaussian_vector_has_its_closed_form():
+    rng = np.random.default_rng(0)
+    x, slopes = rng.normal(size=800), np.array([1.0, -2.0, 0.0])
+    noise = rng.normal(size=(800, 3)) / 2
+    data = ew.Dataset(pd.DataFrame({"x": x}), arrays={"v": np.outer(x, slopes) + noise})
+    model = ew.SCM("x -> v").fit(data)
+    change = model.counterfactual(data[:50], {"x": lambda x: x + 1})["v"] - data["v"][:50]
+    assert np.abs(change - slopes).mean() < 0.08
+    with pytest.warns(UserWarning, match="'v' is an estimate"):
+        log_prob = model.log_prob(data[:50])["v"]
+    assert np.abs(log_prob - stats.norm.logpdf(noise[:50], scale=0.5).sum(1)).mean() < 0.3
+
+
+@pytest.mark.parametrize(
+    "kind", [Kind("image", 0, 255, shape=(2, 3), dtype="uint8"), Kind("vector", shape=(4,))]
+)
+def test_the_coupling_flow_has_the_exact_likelihood(kind):
+    flow = CouplingFlow()
+    with seeded(0):
+        flow.build("y", kind, {"x": Kind("real")})
+        for parameter in flow.parameters():
+            parameter.data += torch.randn_like(parameter) / 20
+        value, parents = 5 + 20 * torch.rand(1, *kind.shape), {"x": torch.ones(1).double()}
+    jacobian = torch.autograd.functional.jacobian(lambda value: flow.abduct(value, parents), value)
+    noise = flow.abduct(value, parents).detach()
+    expected = (
+        stats.norm.logpdf(noise).sum() + jacobian.reshape(flow.size, flow.size).slogdet()[1].item()
+    )
+    assert flow.log_prob(value, parents).item() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 7, 13), (3, 33, 50), (4, 256, 256)])
+def test_the_network_takes_any_image_size(shape):
+    output = UNet(shape, outputs=2)(torch.zeros(1, *shape), torch.zeros(1, EMBEDDING_SIZE))
+    assert output.shape == (1, 2 * shape[0], *shape[1:])

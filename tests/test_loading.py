@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from helpers import bars, chain_frame, linear, mixed_frame
+
+import elsewise as ew
+
+SAVED = Path(__file__).parent / "saved"
+
+
+def test_labels_dtypes_and_answers_survive(mixed_model, tmp_path):
+    mixed_model.save(tmp_path / "model")
+    loaded, frame = ew.load(tmp_path / "model"), mixed_frame(30, seed=1)
+    before, after = (
+        model.counterfactual(frame, {"age": 60}, draws=2).to_frame()
+        for model in (mixed_model, loaded)
+    )
+    pd.testing.assert_frame_equal(before, after, check_exact=True)
+    assert isinstance(loaded, ew.SCM) and loaded.kinds == mixed_model.kinds
+
+
+def test_an_image_model_survives(bars_model, tmp_path):
+    bars_model.save(tmp_path / "model")
+    before, after = (
+        model.counterfactual(bars(3)[0], {"height": 4})["image"]
+        for model in (bars_model, ew.load(tmp_path / "model"))
+    )
+    assert np.array_equal(before, after)
+
+
+def test_a_users_function_is_asked_for(tmp_path):
+    ew.SCM("x -> m", {"m": linear(x=2)}).fit(chain_frame(100)).save(tmp_path / "model")
+    with pytest.raises(ew.InputError, match="your own code for 'm'"):
+        ew.load(tmp_path / "model")
+    loaded = ew.load(tmp_path / "model", mechanisms={"m": linear(x=2)})
+    assert loaded.counterfactual(pd.DataFrame({"x": [0.0], "m": [1.0]}), {"x": 1})[
+        "m"
+    ] == pytest.approx(3)
+
+
+def test_damaged_and_newer_files_are_refused(mixed_model, tmp_path):
+    path = tmp_path / "model"
+    mixed_model.save(path)
+    whole = path.read_bytes()
+    for content, message in [
+        (whole[:-10], "truncated"),
+        (whole[:100], "truncated"),
+        (b"", "truncated"),
+        (safetensors.numpy.save({"w": np.zeros(1)}), "not an Elsewise model"),
+        (safetensors.numpy.save({}, {"elsewise": json.dumps({"format": 99})}), "99, newer"),
+        (safetensors.numpy.save({}, {"elsewise": json.dumps({"format": 1})}), "damaged"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(ew.InputError, match=message):
+            ew.load(path)
+
+
+def test_a_failed_save_leaves_the_earlier_file_whole(mixed_model, tmp_path):
+    resource = pytest.importorskip("resource")
+    path = tmp_path / "model"
+    path.write_bytes(b"earlier")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError):
+            mixed_model.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == b"earlier" and list(tmp_path.iterdir()) == [path]
