@@ -9,6 +9,10 @@ if TYPE_CHECKING:
     from elsewise.data.graphs import read_graph, write_graph
     from elsewise.data.kinds import Ordinal
     from elsewise.data.readers import read
+    from elsewise.discovery.latent.decoder_bcd import DecoderBCD
+    from elsewise.discovery.latent.discover import discover_latent
+    from elsewise.discovery.observed import discover
+    from elsewise.discovery.posterior import GraphPosterior
     from elsewise.errors import InputError
     from elsewise.loading import load
     from elsewise.scm.scm import SCM
@@ -16,6 +20,10 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `elsewise --help` does not wait for PyTorch.
 _HOMES = {
     "Dataset": "data.dataset",
+    "DecoderBCD": "discovery.latent.decoder_bcd",
+    "GraphPosterior": "discovery.posterior",
+    "discover": "discovery.observed",
+    "discover_latent": "discovery.latent.discover",
     "InputError": "errors",
     "Ordinal": "data.kinds",
     "SCM": "scm.scm",
@@ -29,7 +37,11 @@ _SUBPACKAGES = ("mechanisms",)
 __all__ = [
     "SCM",
     "Dataset",
+    "DecoderBCD",
+    "GraphPosterior",
     "InputError",
+    "discover",
+    "discover_latent",
     "Ordinal",
     "load",
     "mechanisms",

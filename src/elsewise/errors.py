@@ -55,3 +55,8 @@ def check_known(names: Iterable[object], known: Iterable[object], where: str) ->
 def check_count(value: object, name: str, minimum: int = 1) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")

@@ -139,6 +139,11 @@ class Dataset:
                 described[name] += f", set by experiment in {self._intervened[name].sum():,} rows"
         return described
 
+    def _repr_html_(self) -> str:
+        from elsewise.views.notebook import dataset_html
+
+        return dataset_html(self)
+
     def __repr__(self) -> str:
         lines = [f"  {name}: {kind}" for name, kind in self.describe_kinds().items()]
         return "\n".join([f"Dataset of {len(self):,} rows", *lines])

@@ -119,7 +119,11 @@ class NormalisingSpline(nn.Module):
         baseline = self._log_likelihood(residuals)
         reach = -float(ndtri(torch.tensor(3 / len(residuals))))
         # Knots lie closer in the middle, where the rows are.
-        normal = torch.linspace(-2, 2, _SPLINE_BINS + 1, dtype=torch.float64).sinh() * reach / math.sinh(2)
+        normal = (
+            torch.linspace(-2, 2, _SPLINE_BINS + 1, dtype=torch.float64).sinh()
+            * reach
+            / math.sinh(2)
+        )
         quantiles = residuals.quantile(ndtr(normal))
         widths = quantiles.diff().maximum(0.02 * normal.diff())
         quantiles = quantiles[0] + nn.functional.pad(widths.cumsum(0), (1, 0))

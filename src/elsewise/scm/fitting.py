@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from elsewise.errors import InputError, check_count, check_known, listing, warn
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import Rows
 from elsewise.mechanisms.catalogue import default_mechanism
+from elsewise.progress import progress_bar
 from elsewise.randomness import derived_seed, seeded
 from elsewise.scm.support import Support
 from elsewise.scm.training import fit_mechanism
@@ -70,62 +71,78 @@ def deadline_after(time_limit: float | None) -> float:
     return time.monotonic() + (time_limit or math.inf)
 
 
+def checked_choices(
+    mechanisms: Mapping[str, Mechanism], names: Iterable[str]
+) -> dict[str, Mechanism]:
+    check_known(mechanisms, names, "the graph")
+    for name, mechanism in mechanisms.items():
+        if not isinstance(mechanism, Mechanism):
+            raise InputError(
+                f"The mechanism for {name!r} must be an instance from elsewise.mechanisms, such "
+                f"as LinearGaussian() or Function(function, noise), not {mechanism!r}."
+            )
+    return dict(mechanisms)
+
+
 def fit_families(
     data: Dataset,
     kinds: Mapping[str, Kind],
-    families: Iterable[Family],
-    chosen: Mapping[str, Mechanism],
+    plans: Mapping[Family, tuple[Mechanism | None, int]],
     *,
     seed: int,
     deadline: float,
-    ensemble: int,
     groups: str | None,
 ) -> dict[Family, Fitted]:
-    """Every check of the input comes before any training."""
-    check_count(ensemble, "ensemble")
+    """Each plan is a mechanism (None for the default) and how many replicates of it to make.
+
+    Every check of the input comes before any training.
+    """
     codes = {name: kind.encode(name, data[name]) for name, kind in kinds.items()}
-    splitter = Splitter(data, groups, seed)
-    rows = _usable_rows(data, codes, families)
-    mechanisms = {}
-    for family in rows:
-        mechanisms[family] = _built(family, kinds, chosen, seed, 0)
+    splitter, rows, mechanisms = Splitter(data, groups, seed), _usable_rows(data, codes, plans), {}
+    for family, (template, _) in plans.items():
+        mechanisms[family] = built(template, family, kinds, derived_seed(seed, 0))
         mechanisms[family].check_rows(rows[family])
     # Light mechanisms go first and take what they need; heavy ones share the rest.
-    queue = sorted(rows, key=lambda family: mechanisms[family].is_heavy)
-    costs = {family: 20 * ensemble if mechanisms[family].is_heavy else 1 for family in queue}
+    queue = sorted(plans, key=lambda family: mechanisms[family].is_heavy)
+    costs = {
+        family: 20 * plans[family][1] if mechanisms[family].is_heavy else 1 for family in queue
+    }
     fitted = {}
-    for family in queue:
-        mechanism, now = mechanisms[family], time.monotonic()
-        allowance = (deadline - now) * costs[family] / sum(costs.values())
-        del costs[family]
-        with seeded(seed, family):
-            support = Support.of(rows[family], {name: kinds[name] for name in family.parents})
-        train, held_out = splitter.split(rows[family], mechanism.is_heavy)
-        replicates = [mechanism]
-        with seeded(seed, family, "fit"):
-            fit_mechanism(
-                mechanism,
-                train,
-                held_out,
-                now + allowance / (ensemble if mechanism.is_heavy else 1),
+    with progress_bar("Fitting mechanisms") as report:
+        for family in queue:
+            now = time.monotonic()
+            allowance = (deadline - now) * costs[family] / sum(costs.values())
+            del costs[family]
+            own = rows.pop(family)
+            with seeded(seed, family):
+                support = Support.of(own, {name: kinds[name] for name in family.parents})
+            replicates = _replicates(
+                mechanisms[family], own, splitter, plans[family][1], now, allowance
             )
-        for member in range(1, ensemble):
-            with seeded(seed, family, "fit", member):
-                if mechanism.is_heavy:
-                    replicates.append(_built(family, kinds, chosen, seed, member))
-                    resample = splitter.resample(train, member)
-                    fit_mechanism(
-                        replicates[-1],
-                        resample,
-                        held_out,
-                        now + allowance * (member + 1) / ensemble,
-                    )
-                else:
-                    replicates.append(copy.deepcopy(mechanism))
-                    with torch.no_grad():
-                        replicates[-1].refit(splitter.resample(rows[family], member))
-        fitted[family] = Fitted(replicates, len(rows[family]), support)
+            fitted[family] = Fitted(list(replicates), len(own), support)
+            report(len(fitted) / len(queue))
     return fitted
+
+
+def _replicates(
+    first: Mechanism, rows: Rows, splitter: "Splitter", count: int, start: float, allowance: float
+) -> Iterator[Mechanism]:
+    """`first`, fitted; then its bootstrap replicates."""
+    family = Family(first.name, tuple(first.parent_kinds))
+    train, held_out = splitter.split(rows, first.is_heavy)
+    for member in range(count):
+        deadline = start + allowance * ((member + 1) / count if first.is_heavy else 1)
+        with seeded(splitter.seed, family, "fit", member):
+            if not member:
+                fit_mechanism(mechanism := first, train, held_out, deadline)
+            elif first.is_heavy:
+                kinds = {first.name: first.kind, **first.parent_kinds}
+                mechanism = built(first, family, kinds, derived_seed(splitter.seed, member))
+                fit_mechanism(mechanism, splitter.resample(train, member), held_out, deadline)
+            else:
+                with torch.no_grad():
+                    (mechanism := copy.deepcopy(first)).refit(splitter.resample(rows, member))
+        yield mechanism
 
 
 class Splitter:
@@ -163,17 +180,14 @@ class Splitter:
                 return rows[np.repeat(np.arange(len(rows)), copies)]
 
 
-def _built(
-    family: Family,
-    kinds: Mapping[str, Kind],
-    chosen: Mapping[str, Mechanism],
-    seed: int,
-    member: int,
+def built(
+    template: Mechanism | None, family: Family, kinds: Mapping[str, Kind], seed: int = 0
 ) -> Mechanism:
-    name = family.name
-    mechanism = chosen[name].unfitted() if name in chosen else default_mechanism(kinds[name])
-    with seeded(seed, family, "build", member):
-        mechanism.build(name, kinds[name], {parent: kinds[parent] for parent in family.parents})
+    mechanism = default_mechanism(kinds[family.name]) if template is None else template.unfitted()
+    with seeded(seed, family, "build"):
+        mechanism.build(
+            family.name, kinds[family.name], {name: kinds[name] for name in family.parents}
+        )
     return mechanism
 
 

@@ -10,7 +10,7 @@ import torch
 
 from elsewise.data.dataset import Data, Dataset, as_dataset
 from elsewise.data.kinds import Kind
-from elsewise.data.model_file import write_saved
+from elsewise.data.model_file import Saved, write_saved
 from elsewise.errors import InputError, check_count, listing, warn
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import take
@@ -69,7 +69,7 @@ class CausalModel:
         """`n` new individuals, under `do` if given."""
         check_count(n, "n")
         index = pd.RangeIndex(n)
-        actions = parse_do(do, self.state.kinds, index)
+        actions = self._actions(do, index)
         cohort = Cohort.new(self.state.members, n, seed)
         return self._as_dataset(Dataset, cohort, self._worlds(cohort, actions, index), index)
 
@@ -86,7 +86,7 @@ class CausalModel:
             draws: Gives this many consecutive rows for each input row, indexed (row, draw).
         """
         data = as_dataset(data)
-        actions = parse_do(do, self.state.kinds, data.index)
+        actions = self._actions(do, data.index)
         cohort = self._cohort(data, 1 if draws is None else draws, seed)
         worlds = self._worlds(cohort, actions, data.index)
         uncertain = self._sources_of_chance(cohort, worlds, actions)
@@ -120,7 +120,7 @@ class CausalModel:
         It is NaN where an experiment set the value, and where it or a parent is missing.
         """
         data = as_dataset(data)
-        seen, columns = observed_world(data, self.state.kinds), {}
+        seen, columns = self._observed(data), {}
         for name in self.state.kinds:
             users = pd.Series([member[name] for member in self.state.members]).value_counts(
                 normalize=True
@@ -135,7 +135,7 @@ class CausalModel:
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, which `elsewise.load` opens."""
-        write_saved(path, self.state.to_saved(type(self).__name__))
+        write_saved(path, self._to_saved())
 
     def __repr__(self) -> str:
         lines = [
@@ -149,13 +149,25 @@ class CausalModel:
             [type(self).__name__ + (f" of {members} members" if members > 1 else ""), *lines]
         )
 
+    def _repr_html_(self) -> str | None:
+        from elsewise.views.notebook import model_html
+
+        return None if self._state is None else model_html(self)
+
+    def _to_saved(self) -> Saved:
+        return self.state.to_saved(type(self).__name__)
+
+    def _actions(self, do: Do | None, index: pd.Index) -> Interventions:
+        return parse_do(do, self.state.kinds, index)
+
+    def _observed(self, data: Dataset) -> World:
+        return observed_world(data, self.state.kinds)
+
     def _cohort(self, data: Dataset, draws: int, seed: int) -> Cohort:
         check_count(draws, "draws")
         if not len(data):
             raise InputError("The data has no rows.")
-        return Cohort.observed(
-            self.state.members, observed_world(data, self.state.kinds), data.index, draws, seed
-        )
+        return Cohort.observed(self.state.members, self._observed(data), data.index, draws, seed)
 
     def _worlds(self, cohort: Cohort, actions: Interventions, index: pd.Index) -> list[World]:
         worlds = [part.under(actions) for part in cohort.parts]

@@ -8,9 +8,16 @@ import networkx as nx
 from elsewise.data.dataset import Data, as_dataset
 from elsewise.data.graphs import GraphLike, as_graph, causal_order, graph_text
 from elsewise.data.kinds import Kind
-from elsewise.errors import InputError, check_known
+from elsewise.errors import check_count
 from elsewise.mechanisms import Function, Mechanism
-from elsewise.scm.fitting import Fitted, deadline_after, fit_families, frozen_kinds
+from elsewise.scm.fitting import (
+    Fitted,
+    built,
+    checked_choices,
+    deadline_after,
+    fit_families,
+    frozen_kinds,
+)
 from elsewise.scm.model import CausalModel
 from elsewise.scm.state import ModelState, families_of, training_ranges
 
@@ -27,14 +34,8 @@ class SCM(CausalModel):
 
     def __init__(self, graph: GraphLike, mechanisms: Mapping[str, Mechanism] | None = None) -> None:
         super().__init__()
-        self._graph, self._chosen = as_graph(graph), dict(mechanisms or {})
-        check_known(self._chosen, self._graph, "the graph")
-        for name, mechanism in self._chosen.items():
-            if not isinstance(mechanism, Mechanism):
-                raise InputError(
-                    f"The mechanism for {name!r} must be an instance from elsewise.mechanisms, such "
-                    f"as LinearGaussian() or Function(function, noise), not {mechanism!r}."
-                )
+        self._graph = as_graph(graph)
+        self._chosen = checked_choices(mechanisms or {}, self._graph)
         if all(isinstance(self._chosen.get(name), Function) for name in self._graph):
             self._state = self._written_down()
 
@@ -59,18 +60,13 @@ class SCM(CausalModel):
             ensemble: With k > 1, draws range over the fit and k − 1 bootstrap replicates.
             groups: A column whose rows stay together in held-out splits and resamples.
         """
+        check_count(ensemble, "ensemble")
         deadline, data = deadline_after(time_limit), as_dataset(data)
         kinds = frozen_kinds(data, causal_order(self._graph), self._chosen)
-        fitted = fit_families(
-            data,
-            kinds,
-            families_of(self._graph),
-            self._chosen,
-            seed=seed,
-            deadline=deadline,
-            ensemble=ensemble,
-            groups=groups,
-        )
+        plans = {
+            family: (self._chosen.get(family.name), ensemble) for family in families_of(self._graph)
+        }
+        fitted = fit_families(data, kinds, plans, seed=seed, deadline=deadline, groups=groups)
         self._state = ModelState(
             kinds, [self._graph] * ensemble, fitted, training_ranges(data, kinds)
         )
@@ -90,11 +86,9 @@ class SCM(CausalModel):
         )
 
     def _written_down(self) -> ModelState:
-        kinds, fitted = dict.fromkeys(causal_order(self._graph), Kind("real")), {}
-        for family in families_of(self._graph):
-            mechanism = self._chosen[family.name].unfitted()
-            mechanism.build(
-                family.name, kinds[family.name], {name: kinds[name] for name in family.parents}
-            )
-            fitted[family] = Fitted([mechanism], 0, None)
+        kinds = dict.fromkeys(causal_order(self._graph), Kind("real"))
+        fitted = {
+            family: Fitted([built(self._chosen[family.name], family, kinds)], 0, None)
+            for family in families_of(self._graph)
+        }
         return ModelState(kinds, [self._graph], fitted, {})

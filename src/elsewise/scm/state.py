@@ -18,7 +18,7 @@ from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.catalogue import SAVEABLE
 from elsewise.randomness import seeded
 from elsewise.scm.cohort import Cohort
-from elsewise.scm.fitting import Family, Fitted
+from elsewise.scm.fitting import Family, Fitted, built
 from elsewise.scm.interventions import Interventions
 from elsewise.scm.support import Support
 from elsewise.scm.training import settle
@@ -153,14 +153,8 @@ class ModelState:
             weights, support = (
                 saved.arrays_under(f"{position}/{part}") for part in ("weights", "support")
             )
-            replicates = [template.unfitted() for _ in range(entry["replicates"])]
+            replicates = [built(template, family, kinds) for _ in range(entry["replicates"])]
             for member, mechanism in enumerate(replicates):
-                with seeded(0):
-                    mechanism.build(
-                        family.name,
-                        kinds[family.name],
-                        {name: kinds[name] for name in family.parents},
-                    )
                 mechanism.load_state_dict(
                     {key: torch.tensor(stack[member]) for key, stack in weights.items()}
                 )

@@ -62,7 +62,7 @@ def fit_mechanism(mechanism: Mechanism, train: Rows, held_out: Rows, deadline: f
 def settle(mechanism: Mechanism) -> None:
     """Ready a fitted mechanism for queries."""
     mechanism.eval().zero_grad()
-    if mechanism.kind.is_array:
+    if mechanism.kind.is_array and mechanism.is_heavy:
         mechanism.to(best_device())
 
 
@@ -85,7 +85,7 @@ class _Descent:
         self, name: str, stage: Stage, train: Rows, held_out: Rows, deadline: float
     ) -> None:
         self.name, self.stage, self.train, self.deadline = name, stage, train, deadline
-        self.held_out = held_out.at_most(4 * stage.batch_size if stage.heavy else 4000)
+        self.held_out = held_out.at_most(8 * stage.batch_size if stage.heavy else 4000)
         self.is_timed = stage.heavy and math.isfinite(deadline)
         self.steps = stage.steps * (_STEP_FACTOR_WITH_TIME_LIMIT if self.is_timed else 1)
         self.check_interval = (

@@ -9,9 +9,10 @@ import pandas as pd
 from scipy import special, stats
 
 from elsewise.data.dataset import Dataset
+from elsewise.data.graphs import as_graph, causal_order
 from elsewise.extras import require
 from elsewise.simulate.strokes import Handwriting
-from elsewise.simulate.tables import KnownSCM
+from elsewise.simulate.tables import Equation, KnownSCM
 
 # Pawlowski, Castro and Glocker (2020).
 MORPHO_MNIST = KnownSCM(
@@ -21,6 +22,47 @@ MORPHO_MNIST = KnownSCM(
         "intensity": lambda x, u: 64 + 191 * special.expit(2 * x["thickness"] - 5 + 0.5 * u),
     },
 )
+
+
+# The centre and spread of each way to vary a glyph.
+_PEN = {"thickness": (2.6, 0.45), "intensity": (165, 25), "slant": (0, 0.18), "shift": (0, 1.1)}
+
+
+def pen_scm(graph: str, seed: int = 0) -> KnownSCM:
+    """Linear equations on `graph`, over thickness, intensity, slant and shift."""
+    edges, generator = as_graph(f"{graph}; {'; '.join(_PEN)}"), np.random.default_rng(seed)
+
+    def equation(name: str) -> Equation:
+        causes = sorted(edges.pred[name])
+        weights = (
+            generator.uniform(0.6, 0.8, len(causes))
+            * generator.choice([-1, 1], len(causes))
+            / max(1, len(causes)) ** 0.5
+        )
+
+        def value(earlier: Mapping[str, np.ndarray], noise: np.ndarray) -> np.ndarray:
+            drive = sum(
+                weight * (earlier[cause] - _PEN[cause][0]) / _PEN[cause][1]
+                for cause, weight in zip(causes, weights, strict=True)
+            )
+            return _PEN[name][0] + _PEN[name][1] * (drive + noise * np.sqrt(1 - weights @ weights))
+
+        return value
+
+    return KnownSCM(graph, {name: equation(name) for name in causal_order(edges)})
+
+
+def pen_settings(rows: int, seed: int = 0) -> dict[str, np.ndarray]:
+    """Experiments that set each variable in 35% of rows, and are NaN in the rest."""
+    generator = np.random.default_rng([seed, 1])
+    return {
+        name: np.where(
+            generator.random(rows) < 0.35,
+            centre + spread * generator.uniform(-2.2, 2.2, rows),
+            np.nan,
+        )
+        for name, (centre, spread) in _PEN.items()
+    }
 
 
 @functools.cache

@@ -44,13 +44,12 @@ class Predictor(nn.Module):
             zip(self.targets, self.class_shares.split(self.sizes), strict=True)
         ):
             codes = rows.parent(name)
-            codes = codes[~codes.isnan()]
             self.centre[position], self.spread[position] = codes.mean(), float(codes.std()) or 1.0
             if self._is_class(name):
                 shares.copy_((codes.long().bincount(minlength=len(shares)) + 0.5) / len(codes))
 
-    def stage(self, rows: int, share: float = 1.0, epochs: int = 15) -> Stage:
-        steps = training_steps(rows, epochs)
+    def stage(self, rows: int, share: float = 1.0) -> Stage:
+        steps = training_steps(rows, 15)
         return Stage(self.loss, self, steps, 64, 2e-3, hidden_matrices(self), share, heavy=True)
 
     def forward(self, values: Tensor) -> dict[str, Tensor]:
@@ -58,21 +57,17 @@ class Predictor(nn.Module):
         return dict(zip(self.targets, self.encoder(values).split(self.sizes, 1), strict=True))
 
     def loss(self, rows: Rows) -> Tensor:
-        """A target that is NaN in a row is left out."""
         losses = []
         for position, (name, output) in enumerate(self(rows.value).items()):
-            known, codes = ~rows.parents[name].isnan(), rows.parents[name].nan_to_num()
+            codes = rows.parents[name]
             if self._is_class(name):
                 losses.append(
-                    known
-                    * 0.3
-                    * nn.functional.cross_entropy(output, codes.long(), reduction="none")
+                    0.3 * nn.functional.cross_entropy(output, codes.long(), reduction="none")
                 )
             else:
                 target = self._standardised(position, codes).float()
                 losses.append(
-                    known
-                    * nn.functional.smooth_l1_loss(output[:, 0], target, reduction="none", beta=0.2)
+                    nn.functional.smooth_l1_loss(output[:, 0], target, reduction="none", beta=0.2)
                 )
         return torch.stack(losses).sum(0)
 
@@ -80,7 +75,6 @@ class Predictor(nn.Module):
         outputs = self.outputs(held_out)
         for position, (name, output) in enumerate(outputs.items()):
             codes = held_out.parent(name)
-            output, codes = output[~codes.isnan()], codes[~codes.isnan()]
             if len(codes) < 3:
                 continue
             if self._is_class(name):

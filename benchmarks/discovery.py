@@ -1,0 +1,210 @@
+"""Discovery over observed variables.
+
+python benchmarks/discovery.py SACHS_FOLDER [PART ...]
+"""
+
+import contextlib
+import io
+import sys
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from common import header, peak_gigabytes, row, timed
+
+import elsewise as ew
+from elsewise.metrics.graphs import auroc, calibration_error, expected_shd
+from elsewise.simulate.networks import RandomSCM
+
+COLUMNS = ("AUROC", "skeleton AUROC", "expected SHD", "seconds")
+
+
+def scores(probabilities, truth):
+    return (
+        auroc(probabilities, truth),
+        auroc(probabilities, truth, skeleton=True),
+        expected_shd(probabilities, truth),
+    )
+
+
+def standardised(variables, rows, seed, edges=2, bent=False):
+    generator = np.random.default_rng(seed)
+    truth = RandomSCM.draw(variables, edges, generator, bent=bent)
+    frame = truth.sample(rows, generator).to_frame()
+    return (frame - frame.mean()) / frame.std(), truth.weights
+
+
+def sachs():
+    folder = Path(sys.argv[1])
+    header("Sachs", *COLUMNS)
+    for name, options in (
+        ("discrete", {}),
+        ("continuous", {}),
+        ("continuous", {"score": "linear"}),
+    ):
+        data = ew.read(folder / f"{name}.csv", intervened="intervened")
+        truth = nx.to_numpy_array(ew.read_graph(folder / "consensus-edges.csv"), data.names)
+        found, seconds = timed(ew.discover, data, **options)
+        row(
+            f"{name}.csv, {found.score} score" + " (asked for)" * bool(options),
+            *scores(found.edge_probabilities(), truth),
+            seconds,
+        )
+    row("empty graph", *scores(0 * truth, truth), "")
+
+
+def boss(frame):
+    from causallearn.search.PermutationBased.BOSS import boss
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        ends = boss(frame.to_numpy()).graph
+    return np.where(ends == -1, np.where(ends.T == -1, 0.5, 1), 0)
+
+
+def large():
+    header("ER-2, 2,000 rows", *COLUMNS, "chains differ by", "peak GB")
+    for variables, seeds in ((20, 1), (100, 3)):
+        for seed in range(seeds):
+            frame, truth = standardised(variables, 2000, seed)
+            for method in ("auto", "bcd-nets") if variables == 20 else ("auto",):
+                found, seconds = timed(ew.discover, frame, method=method)
+                row(
+                    f"d = {variables}, seed {seed}: {found.method}",
+                    *scores(found.edge_probabilities(), truth),
+                    seconds,
+                    found.chain_disagreement,
+                    peak_gigabytes(),
+                )
+            if seed == 0:
+                found, seconds = timed(boss, frame)
+                row(
+                    f"d = {variables}, seed {seed}: causal-learn's BOSS",
+                    *scores(found, truth),
+                    seconds,
+                    "",
+                    "",
+                )
+
+
+def prior_draw(variables, generator):
+    """A DAG by rejection, with weights and noises as the BGe prior has them."""
+    while True:
+        coins = np.triu(generator.random((variables, variables)) * (variables + 1), 1)
+        edges = ((coins > 0) & (coins < 1)) | ((coins > 1) & (coins < 2)).T
+        if nx.is_directed_acyclic_graph(graph := nx.DiGraph(edges)):
+            break
+    scales = 1 / np.sqrt(generator.chisquare(3 + edges.sum(0)))
+    return RandomSCM(
+        edges * generator.normal(size=edges.shape) * scales,
+        scales,
+        np.array(list(nx.topological_sort(graph))),
+    )
+
+
+def calibration():
+    header("200 graphs from the prior, d = 6", "expected calibration error")
+    generator, pairs = np.random.default_rng(0), ~np.eye(6, dtype=bool)
+    for rows in (30, 300, 3000):
+        truths = [prior_draw(6, generator) for _ in range(200)]
+        stated = [
+            ew.discover(truth.sample(rows, generator)).edge_probabilities().to_numpy()[pairs]
+            for truth in truths
+        ]
+        row(
+            f"{rows} rows",
+            calibration_error(stated, [truth.weights[pairs] != 0 for truth in truths]),
+        )
+
+
+def scaling():
+    header("seconds", "10,000 rows", "100,000 rows")
+    for variables, levels in ((12, None), (40, None), (10, 3)):
+        frames = [standardised(variables, rows, 0)[0] for rows in (10_000, 100_000)]
+        if levels:
+            frames = [
+                frame.apply(pd.qcut, q=levels, labels=False).astype("category") for frame in frames
+            ]
+        row(
+            f"d = {variables}, {'categorical' if levels else 'continuous'}",
+            *(timed(ew.discover, frame)[1] for frame in frames),
+        )
+
+
+def nonlinear():
+    header("nonlinear SCMs, d = 10, 10 seeds", *COLUMNS)
+    for score in ("auto", "linear"):
+        results = []
+        for seed in range(10):
+            frame, truth = standardised(10, 2000, seed, edges=1.5, bent=True)
+            found, seconds = timed(ew.discover, frame, score=score)
+            results.append([*scores(found.edge_probabilities(), truth), seconds])
+        row(f'`score="{score}"`', *np.mean(results, axis=0))
+
+
+def experiments_needed(seed, choose):
+    generator = np.random.default_rng(seed)
+    truth = RandomSCM.draw(10, 1.5, generator)
+    settings = np.full((1000, 10), np.nan)
+    noise = generator.normal(size=(1000 + 200 * 10, 10))
+    untried = list(truth.names)
+    while True:
+        was_set = pd.DataFrame(~np.isnan(settings), columns=truth.names)
+        found = ew.discover(
+            ew.Dataset(truth.solve(noise[: len(settings)], settings), intervened=was_set)
+        )
+        if expected_shd(found.edge_probabilities(), truth.weights) <= 1 or not untried:
+            return 10 - len(untried)
+        untried.remove(target := choose(found, untried, generator))
+        block = np.full((200, 10), np.nan)
+        block[:, truth.names.index(target)] = generator.normal(0, 2, 200)
+        settings = np.vstack([settings, block])
+
+
+def experiments():
+    header("experiments of 200 rows to reach expected SHD ≤ 1, d = 10, 40 seeds", "mean")
+    choices = {
+        "`suggest()`": lambda found, untried, generator: found.suggest()[untried].idxmax(),
+        "random, never twice the same": lambda found, untried, generator: generator.choice(untried),
+    }
+    for name, choose in choices.items():
+        row(name, np.mean([experiments_needed(seed, choose) for seed in range(40)]))
+
+
+def coverage():
+    """Each problem sets one end of a true edge, and asks about the other end in ten new cases."""
+    covered = []
+    for seed in range(100):
+        generator = np.random.default_rng(seed)
+        while not (truth := RandomSCM.draw(5, 1, generator)).weights.any():
+            pass
+        data, noise = truth.sample(200, generator), generator.normal(size=(10, 5))
+        model, seen = ew.discover(data).fit(data), truth.solve(noise)
+        target, outcome = generator.permutation(generator.choice(np.argwhere(truth.weights)))
+        settings = np.where(
+            np.arange(5) == target, seen.to_numpy() + generator.choice([-1, 1], (10, 1)), np.nan
+        )
+        draws = model.counterfactual(seen, {truth.names[target]: settings[:, target]}, draws=200)[
+            truth.names[outcome]
+        ]
+        low, high = np.quantile(draws.reshape(10, 200), [0.05, 0.95], axis=1)
+        actual = truth.solve(noise, settings).to_numpy()[:, outcome]
+        covered.append(
+            [
+                np.mean((low - 1e-9 <= actual) & (actual <= high + 1e-9)),
+                truth.weights[target, outcome] != 0,
+            ]
+        )
+    covered, is_effect = np.transpose(covered)
+    header("90% intervals, 100 problems", "cover")
+    row("all", covered.mean())
+    row(f"the {is_effect.sum():.0f} that ask about a true effect", covered[is_effect > 0].mean())
+
+
+if __name__ == "__main__":
+    for method in ("exact", "mcmc"):
+        ew.discover(standardised(4, 100, 0)[0], method=method)  # Compiles.
+    for part in (sachs, large, calibration, scaling, nonlinear, experiments, coverage):
+        if part.__name__ in (sys.argv[2:] or [part.__name__]):
+            part()
+            print()

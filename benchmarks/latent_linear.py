@@ -1,0 +1,90 @@
+"""The default latent method behind linear mixing, on Decoder BCD's and BIOLS's protocols.
+
+python benchmarks/latent_linear.py
+"""
+
+import networkx as nx
+import numpy as np
+from common import header, row, timed
+
+import elsewise as ew
+from elsewise.metrics.graphs import expected_shd, mcc
+from elsewise.simulate.latent import biols_problem, decoder_bcd_problem
+
+COLUMNS = ("expected SHD", "SHD of best", "MCC", "identified", "slowest fit, s")
+
+
+def measure(problem, withhold=False, **options):
+    values = None if withhold else problem.values
+    found, seconds = timed(
+        ew.discover_latent, problem.x, intervened=problem.intervened, values=values, **options
+    )
+    truth, best = problem.scm.weights, nx.to_numpy_array(found.best(), weight=None)
+    return (
+        expected_shd(found.edge_probabilities(), truth),
+        expected_shd(best, truth),
+        mcc(found.encode(problem.x), problem.z),
+        found.identified.mean(),
+        seconds,
+    )
+
+
+def report(labels, results):
+    shd, best, correlation, identified, seconds = np.transpose(results)
+    row(
+        *labels,
+        shd.mean(),
+        best.mean(),
+        f"{correlation.mean():.4f}",
+        f"{identified.mean():.0%}",
+        seconds.max(),
+    )
+
+
+def main():
+    measure(biols_problem(0, 16))  # Compiles.
+    measure(decoder_bcd_problem(0))
+    header("Decoder BCD's protocol, 20 seeds", "draw", *COLUMNS)
+    for values, options in {"fixed": {"value": 100}, "varying": {}, "withheld": {}}.items():
+        for multiple in (False, True):
+            for identifiable in (True, False):
+                problems = (
+                    decoder_bcd_problem(
+                        seed, multiple=multiple, identifiable=identifiable, **options
+                    )
+                    for seed in range(20)
+                )
+                labels = (
+                    f"{values} values, {'multiple' if multiple else 'single'} targets",
+                    "identifiable" if identifiable else "free",
+                )
+                report(labels, [measure(problem, values == "withheld") for problem in problems])
+    report(
+        ("varying, multiple, sensor noise 0.3", "identifiable"),
+        [measure(decoder_bcd_problem(seed, sensor_noise=0.3)) for seed in range(20)],
+    )
+    report(
+        ('varying, multiple, `method="decoder-bcd"`, 1 seed', "identifiable"),
+        [measure(decoder_bcd_problem(0), method="decoder-bcd")],
+    )
+    print()
+    header("BIOLS's protocol, 3 seeds", "draw", *COLUMNS)
+    for variables in (20, 50):
+        for name, options in {
+            "multiple targets": {},
+            "single targets": {"multiple": False},
+            "values all zero": {"zeros": True},
+        }.items():
+            for identifiable in (True, False) if name == "single targets" else (True,):
+                problems = (
+                    biols_problem(seed, variables, identifiable=identifiable, **options)
+                    for seed in range(3)
+                )
+                report(
+                    (f"d = {variables}, {name}", "identifiable" if identifiable else "free"),
+                    [measure(problem) for problem in problems],
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+"""Sums and samples over all DAGs, by dynamic programming over subsets.
+
+After Tian and He (2009) and Talvitie et al. (2019). Sets of variables are bit masks.
+`within[j, U]` is the log total weight of j's parent sets inside U, and `rest[S]` that of all acyclic
+choices for the variables in S, when every other variable comes before them. Inclusion-exclusion
+over the roots of S gives `rest`; no term exceeds the sum, so its signs cost little precision.
+"""
+
+import math
+
+import numpy as np
+
+from elsewise.discovery.local_scores import compiled
+
+
+def exact_posterior(
+    tables: np.ndarray, count: int, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Edge probabilities (d, d) and independent samples (count, d, d), from tables (d, 2^d)."""
+    variables = len(tables)
+    tables = tables - tables.max(1, keepdims=True)
+    within = tables.copy()
+    for bit in range(variables):
+        halves = within.reshape(variables, -1, 2, 1 << bit)
+        halves[:, :, 1] = np.logaddexp(halves[:, :, 0], halves[:, :, 1])
+    rest = _sum_over_graphs(within)
+    masks = _sample(tables, within, rest, generator.random((count, 2, variables)))
+    samples = masks[:, None, :] >> np.arange(variables)[:, None] & 1
+    return _edge_probabilities(within, rest).clip(0, 1), samples.astype(bool)
+
+
+@compiled
+def _root_terms(
+    within: np.ndarray,
+    rest: np.ndarray,
+    group: int,
+    roots: np.ndarray,
+    terms: np.ndarray,
+    signs: np.ndarray,
+) -> int:
+    """For each subset of `group`, the log weight of the graphs in which it is all roots."""
+    earlier, size = (len(rest) - 1) ^ group, 1
+    roots[0], terms[0], signs[0] = 0, 0.0, -1.0
+    for node in range(len(within)):
+        if group >> node & 1:
+            for position in range(size):
+                roots[size + position] = roots[position] | 1 << node
+                terms[size + position] = terms[position] + within[node, earlier]
+                signs[size + position] = -signs[position]
+            size *= 2
+    for position in range(size):
+        terms[position] += rest[group ^ roots[position]]
+    return size
+
+
+@compiled
+def _sum_over_graphs(within: np.ndarray) -> np.ndarray:
+    sets = within.shape[1]
+    rest, roots, terms, signs = (
+        np.zeros(sets),
+        np.empty(sets, np.int64),
+        np.empty(sets),
+        np.empty(sets),
+    )
+    for group in range(1, sets):
+        size = _root_terms(within, rest, group, roots, terms, signs)
+        top, total = terms[1:size].max(), 0.0
+        for position in range(1, size):
+            if terms[position] > top - 45:
+                total += signs[position] * math.exp(terms[position] - top)
+        rest[group] = top + math.log(total) if total > 0 else -np.inf
+    return rest
+
+
+@compiled
+def _edge_probabilities(within: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    """By differentiating the log of the sum, from the whole set down."""
+    variables, sets = within.shape
+    roots, terms, signs = np.empty(sets, np.int64), np.empty(sets), np.empty(sets)
+    influence, probabilities = np.zeros(sets), np.zeros((variables, variables))
+    influence[-1] = 1.0
+    for group in range(sets - 1, 0, -1):
+        if abs(influence[group]) < 1e-18:
+            continue
+        as_root, earlier = np.zeros(variables), (sets - 1) ^ group
+        for position in range(1, _root_terms(within, rest, group, roots, terms, signs)):
+            if terms[position] > rest[group] - 45:
+                share = influence[group] * signs[position] * math.exp(terms[position] - rest[group])
+                influence[group ^ roots[position]] += share
+                for node in range(variables):
+                    as_root[node] += share * (roots[position] >> node & 1)
+        for effect in range(variables):
+            for cause in range(variables):
+                if as_root[effect] != 0 and earlier >> cause & 1:
+                    without = math.exp(
+                        within[effect, earlier ^ 1 << cause] - within[effect, earlier]
+                    )
+                    probabilities[cause, effect] += as_root[effect] * (1 - without)
+    return probabilities
+
+
+@compiled
+def _sample(
+    tables: np.ndarray, within: np.ndarray, rest: np.ndarray, uniforms: np.ndarray
+) -> np.ndarray:
+    """Parent masks, layer by layer from the roots. Samples at the same state share its work."""
+    count, (variables, sets) = len(uniforms), within.shape
+    roots, terms, signs = np.empty(sets, np.int64), np.empty(sets), np.empty(sets)
+    parents = np.zeros((count, variables), np.int64)
+    groups, layers = np.full(count, sets - 1), np.zeros(count, np.int64)
+    for depth in range(variables):
+        states, state, cumulative = groups * sets + layers, -1, np.zeros(1)
+        for sample in np.argsort(states):
+            group, layer = groups[sample], layers[sample]
+            if group == 0:
+                continue
+            earlier = (sets - 1) ^ group
+            if states[sample] != state:
+                state, size = states[sample], _root_terms(within, rest, group, roots, terms, signs)
+                cumulative = _next_layers(within, np.exp(terms[:size] - rest[group]), group, layer)
+            chosen = roots[
+                np.searchsorted(
+                    cumulative, uniforms[sample, 0, depth] * cumulative[-1], side="right"
+                )
+            ]
+            for node in range(variables):
+                if chosen >> node & 1 and layer:
+                    parents[sample, node] = _parent_set(
+                        tables[node], within[node], earlier, layer, uniforms[sample, 1, node]
+                    )
+            groups[sample], layers[sample] = group ^ chosen, chosen
+    return parents
+
+
+@compiled
+def _next_layers(within: np.ndarray, weights: np.ndarray, group: int, layer: int) -> np.ndarray:
+    """Cumulative weights of being exactly the roots, each with a parent in the last `layer`."""
+    earlier, stride = (within.shape[1] - 1) ^ group, 1
+    for node in range(len(within)):
+        if group >> node & 1:
+            hits = 1.0
+            if layer and within[node, earlier] > -np.inf:
+                hits = -math.expm1(within[node, earlier ^ layer] - within[node, earlier])
+            for position in range(len(weights)):
+                if position & stride == 0:
+                    weights[position] -= weights[position + stride]
+                    weights[position + stride] *= hits
+            stride *= 2
+    weights[0] = 0
+    return np.cumsum(np.maximum(weights, 0))
+
+
+@compiled
+def _parent_set(
+    table: np.ndarray, within: np.ndarray, earlier: int, layer: int, uniform: float
+) -> int:
+    left = -uniform * math.expm1(within[earlier ^ layer] - within[earlier])
+    subset = chosen = earlier
+    while subset and left >= 0:
+        if subset & layer and table[subset] > within[earlier] - 45:
+            left -= math.exp(table[subset] - within[earlier])
+            chosen = subset
+        subset = (subset - 1) & earlier
+    return chosen

@@ -1,0 +1,1 @@
+"""Discovery of variables that show only through sensors or pixels."""

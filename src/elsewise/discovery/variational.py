@@ -1,0 +1,105 @@
+"""The variational family of BCD Nets (Cundy, Grover and Ermon 2021), which Decoder BCD shares.
+
+W = (P L Pᵀ)ᵀ with P a permutation and L strictly lower triangular, so every draw is acyclic.
+Parameters have a leading axis of independent problems, which train side by side.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor, nn
+
+from elsewise.discovery.sampling import Graphs
+from elsewise.discovery.weights import Weights
+
+EDGE_THRESHOLD = 0.3
+_HIDDEN, _TEMPERATURE, _SINKHORN_STEPS, _LARGEST_LOGIT = (
+    64,
+    0.2,
+    20,
+    10.0,
+)
+
+
+@dataclass
+class Draws:
+    """With leading axes (problems, draws). `weights` is [cause, effect]."""
+
+    weights: Tensor
+    log_scales: Tensor
+    lower: Tensor
+    logits: Tensor | None
+
+
+class VariationalDag(nn.Module):
+    """q(P | L, Σ) q(L, Σ): Gumbel-Sinkhorn given a Gaussian.
+
+    Args:
+        orders: (problems, d) variables, causes first; None learns them.
+        fixed: (problems, d, d) weights to hold, NaN where free.
+    """
+
+    def __init__(
+        self,
+        problems: int,
+        variables: int,
+        equal_variances: bool,
+        orders: Tensor | None = None,
+        fixed: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.variables, self.fixed = variables, fixed
+        self.below = torch.tril_indices(variables, variables, -1)
+        self.sizes = [self.below.shape[1], 1 if equal_variances else variables]
+        size = sum(self.sizes)
+        self.mean = nn.Parameter(torch.zeros(problems, 1, size))
+        self.log_spread = nn.Parameter(torch.full((problems, 1, size), -1.0))
+        self.permutation = (
+            None if orders is None else nn.functional.one_hot(orders).mT.float()[:, None]
+        )
+        if orders is None:
+            self.inner = nn.Parameter(torch.randn(problems, size, _HIDDEN) / size**0.5)
+            self.outer = nn.Parameter(torch.zeros(problems, _HIDDEN, variables**2))
+            self.bias = nn.Parameter(torch.zeros(problems, 1, variables**2))
+
+    def forward(self, count: int) -> Draws:
+        drawn = self.mean + self.log_spread.exp() * torch.randn(
+            len(self.mean), count, self.mean.shape[2]
+        )
+        lower, log_scales = drawn.split(self.sizes, 2)
+        permutation, logits = self.permutation, None
+        if permutation is None:
+            logits = nn.functional.gelu(drawn @ self.inner) @ self.outer + self.bias
+            logits = (_LARGEST_LOGIT * (logits / _LARGEST_LOGIT).tanh()).unflatten(
+                2, (self.variables, -1)
+            )
+            permutation = _gumbel_sinkhorn(logits)
+        triangle = drawn.new_zeros(*drawn.shape[:2], self.variables, self.variables)
+        triangle[..., self.below[0], self.below[1]] = lower
+        weights = (permutation @ triangle @ permutation.mT).mT
+        if self.fixed is not None:
+            weights = torch.where(self.fixed.isnan()[:, None], weights, self.fixed[:, None])
+        return Draws(weights, log_scales.expand(-1, -1, self.variables), lower, logits)
+
+
+def _gumbel_sinkhorn(logits: Tensor) -> Tensor:
+    """A hard permutation, with the gradient of a soft one."""
+    soft = noisy = (logits - torch.empty_like(logits).exponential_().log()) / _TEMPERATURE
+    for _ in range(_SINKHORN_STEPS):
+        soft = soft.log_softmax(-1).log_softmax(-2)
+    matches = [
+        linear_sum_assignment(one, maximize=True)[1] for one in noisy.detach().flatten(0, 1).numpy()
+    ]
+    hard = nn.functional.one_hot(torch.tensor(np.array(matches))).view_as(soft)
+    return hard + (soft.exp() - soft.exp().detach())
+
+
+def thresholded(weights: np.ndarray, units: np.ndarray, method: str) -> tuple[Graphs, Weights]:
+    """Graphs from drawn weight matrices. The best is the draw nearest to the edge probabilities."""
+    samples = np.abs(weights) > EDGE_THRESHOLD
+    probabilities, scaled = samples.mean(0), weights * units / units[:, None]
+    best = samples[np.abs(samples - probabilities).sum((1, 2)).argmin()]
+    means = np.where(best, (scaled * samples).sum(0) / np.maximum(samples.sum(0), 1), np.nan)
+    return Graphs(samples, probabilities, best, method), Weights(scaled[samples], means)

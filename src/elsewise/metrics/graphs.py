@@ -1,0 +1,54 @@
+"""Scores of discovered graphs. Matrices are [cause, effect], and a reversed edge counts twice."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+
+def expected_shd(probabilities: ArrayLike, truth: ArrayLike) -> float:
+    """The mean structural Hamming distance; given one graph's adjacency, its plain SHD."""
+    return float(np.abs(np.asarray(probabilities, float) - (np.asarray(truth) != 0)).sum())
+
+
+def auroc(probabilities: ArrayLike, truth: ArrayLike, *, skeleton: bool = False) -> float:
+    scores, edges = np.asarray(probabilities, float), np.asarray(truth) != 0
+    pairs = ~np.eye(len(edges), dtype=bool)
+    if skeleton:
+        scores, edges, pairs = scores + scores.T, edges | edges.T, np.triu(pairs)
+    present, absent = scores[pairs & edges], scores[pairs & ~edges]
+    if not (present.size and absent.size):
+        return np.nan
+    return float(stats.mannwhitneyu(present, absent).statistic / present.size / absent.size)
+
+
+def calibration_error(probabilities: ArrayLike, outcomes: ArrayLike, bins: int = 10) -> float:
+    """The expected gap between stated probability and observed frequency."""
+    stated = np.ravel(probabilities)
+    gaps = np.bincount(np.minimum(stated * bins, bins - 1).astype(int), stated - np.ravel(outcomes))
+    return float(np.abs(gaps).sum() / stated.size)
+
+
+def weight_mse(weights: np.ndarray, truth: np.ndarray) -> float:
+    """For each pair of variables, averaged over any leading axis of draws."""
+    return float(
+        np.mean(((weights - truth) ** 2).sum((-2, -1))) / (len(truth) * (len(truth) - 1) / 2)
+    )
+
+
+def linear_covariance(weights: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    root = scales[..., None] * np.linalg.inv(np.eye(weights.shape[-1]) - weights)
+    return root.swapaxes(-1, -2) @ root
+
+
+def gaussian_kl(first: np.ndarray, second: np.ndarray) -> float:
+    """KL(first ‖ second) for centred Gaussians, averaged over any leading axis of `second`."""
+    ratio = np.linalg.solve(second, np.broadcast_to(first, second.shape))
+    return float(
+        np.mean(np.trace(ratio, axis1=-2, axis2=-1) - len(first) - np.linalg.slogdet(ratio)[1]) / 2
+    )
+
+
+def mcc(recovered: ArrayLike, truth: ArrayLike) -> float:
+    """The mean absolute correlation of each column with its namesake; no matching flatters it."""
+    pairs = zip(np.asarray(recovered).T, np.asarray(truth).T, strict=True)
+    return float(np.mean([abs(np.corrcoef(first, second)[0, 1]) for first, second in pairs]))

@@ -1,0 +1,105 @@
+"""The protocols of Decoder BCD (Subramanian et al. 2022) and of its successor, BIOLS."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from elsewise.simulate.networks import RandomSCM
+
+
+@dataclass
+class LatentProblem:
+    """A method may see `x`, `intervened` and `values`. The rest is for scoring."""
+
+    x: np.ndarray
+    intervened: pd.DataFrame
+    values: pd.DataFrame
+    z: pd.DataFrame
+    scm: RandomSCM
+    mix: Callable[[np.ndarray], np.ndarray]
+
+    @classmethod
+    def of(
+        cls,
+        scm: RandomSCM,
+        settings: np.ndarray,
+        mix: Callable[[np.ndarray], np.ndarray],
+        sensor_noise: float,
+        generator: np.random.Generator,
+    ) -> "LatentProblem":
+        z, values = (
+            scm.sample(len(settings), generator, settings).to_frame(),
+            pd.DataFrame(settings, columns=scm.names),
+        )
+        x = mix(z.to_numpy())
+        return cls(
+            x + sensor_noise * generator.normal(size=x.shape), values.notna(), values, z, scm, mix
+        )
+
+
+def draw_targets(
+    variables: int, sets: int, multiple: bool, identifiable: bool, generator: np.random.Generator
+) -> np.ndarray:
+    """(sets, variables). `identifiable` sets every variable at least once without each other one."""
+    if identifiable and not multiple:
+        return np.eye(variables, dtype=bool)[
+            generator.permutation(np.resize(generator.permutation(variables), sets))
+        ]
+    while True:
+        sizes = generator.integers(2, variables + 1, (sets, 1)) if multiple else 1
+        targets = generator.random((sets, variables)).argsort(1) < sizes
+        if not identifiable or (targets.T @ ~targets | np.eye(variables, dtype=bool)).all():
+            return targets
+
+
+def decoder_bcd_problem(
+    seed: int,
+    *,
+    multiple: bool = True,
+    value: float | None = None,
+    observational: int = 300,
+    interventional: int = 3300,
+    identifiable: bool = True,
+    sensor_noise: float = 0.0,
+) -> LatentProblem:
+    """6 hidden variables behind 10 sensors. Without a `value`, values come from U(−10, 10)."""
+    generator = np.random.default_rng(seed)
+    scm, projection = RandomSCM.draw(6, 2, generator, (0.1, 0.1)), generator.uniform(0, 10, (6, 10))
+    was_set = draw_targets(6, 20, multiple, identifiable, generator).repeat(interventional // 20, 0)
+    settings = np.where(
+        was_set, generator.uniform(-10, 10, was_set.shape) if value is None else value, np.nan
+    )
+    settings = np.vstack([np.full((observational, 6), np.nan), settings])
+    return LatentProblem.of(scm, settings, lambda z: z @ projection, sensor_noise, generator)
+
+
+def biols_problem(
+    seed: int,
+    variables: int,
+    *,
+    multiple: bool = True,
+    zeros: bool = False,
+    network: bool = False,
+    identifiable: bool = True,
+) -> LatentProblem:
+    """100 noisy sensors; 2,000 observational rows, and 10,000 in 100 sets of targets."""
+    generator = np.random.default_rng(seed)
+    scm = RandomSCM.draw(variables, 1, generator, (1, 2))
+    was_set = draw_targets(variables, 100, multiple, identifiable, generator).repeat(100, 0)
+    settings = np.where(was_set, 0 if zeros else generator.normal(0, 2, was_set.shape), np.nan)
+    settings = np.vstack([np.full((2000, variables), np.nan), settings])
+    layers = [generator.uniform(-5, 5, (variables, 100))]
+    if network:
+        layers = [
+            generator.normal(0, (2 / inputs) ** 0.5, (inputs, 100))
+            for inputs in (variables, 100, 100)
+        ]
+
+    def mix(z: np.ndarray) -> np.ndarray:
+        for layer in layers[:-1]:
+            z = np.maximum(z @ layer, 0)
+        return z @ layers[-1]
+
+    return LatentProblem.of(scm, settings, mix, 0.1, generator)

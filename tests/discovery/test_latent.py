@@ -1,0 +1,246 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import bar_images
+
+import elsewise as ew
+from elsewise.metrics.graphs import expected_shd, linear_covariance, mcc
+from elsewise.metrics.images import image_error
+from elsewise.simulate.latent import LatentProblem, decoder_bcd_problem
+from elsewise.simulate.networks import RandomSCM
+
+CHAIN = RandomSCM(np.diag([1.0, -1.0, 1.0], 1), np.ones(4), np.arange(4))
+
+
+def discover(problem, **options):
+    return ew.discover_latent(
+        problem.x, **{"intervened": problem.intervened, "values": problem.values, **options}
+    )
+
+
+def shd(found, truth):
+    return expected_shd(found.edge_probabilities(), truth.weights)
+
+
+def experiments(sets, scm=CHAIN, value=None, sensors=12, noise=0.0, mix=lambda x: x, rows=300):
+    rng = np.random.default_rng(0)
+    was_set = np.array([np.isin(range(len(scm.order)), own) for own in [[], *sets]]).repeat(rows, 0)
+    settings = np.where(
+        was_set, rng.normal(0, 3, was_set.shape) if value is None else value, np.nan
+    )
+    projection = rng.normal(size=(len(scm.order), sensors))
+    return LatentProblem.of(scm, settings, lambda z: mix(z @ projection) + 50, noise, rng)
+
+
+EACH = [[0], [1], [2], [3]]
+
+
+@pytest.mark.parametrize("multiple", [False, True])
+@pytest.mark.parametrize("value", [None, 100, 0])
+def test_the_graph_and_variables_come_back(multiple, value):
+    problem = decoder_bcd_problem(1, multiple=multiple, value=value)
+    found = discover(problem)
+    assert (
+        found.mixing == "linear"
+        and found.identified.all()
+        and (found.has_units == (value is None)).all()
+    )
+    assert shd(found, problem.scm) < 0.4 and mcc(found.encode(problem.x), problem.z) > 0.99999
+
+
+@pytest.mark.parametrize(
+    ("sensors", "noise"), [(4, 0.0), (4, 0.05), (5, 0.2), (12, 1.0), (40, 1.5)]
+)
+def test_sensor_noise_and_an_offset_bias_nothing(sensors, noise):
+    problem = experiments(EACH, sensors=sensors, noise=noise, rows=1000)
+    found = discover(problem, mixing="linear")
+    assert shd(found, CHAIN) < 0.5
+    np.testing.assert_allclose(nx.to_numpy_array(found.best()), CHAIN.weights, atol=0.1)
+    np.testing.assert_allclose((found.encode(problem.x) - problem.z).mean(), 0, atol=0.1)
+
+
+def test_sensors_in_different_units_and_single_precision():
+    problem = experiments(EACH, sensors=20, noise=0.3)
+    problem.x = (problem.x * np.logspace(-3, 3, 20)).astype(np.float32)
+    assert shd(discover(problem), CHAIN) < 0.4
+
+
+@pytest.mark.parametrize("value", [None, 100])
+def test_withheld_values_with_multiple_targets(value):
+    problem = decoder_bcd_problem(2, value=value)
+    found = discover(problem, values=None)
+    assert found.identified.all() and not found.has_units.any() and shd(found, problem.scm) < 1
+    np.testing.assert_allclose(found.encode(problem.x).std(ddof=0), 1)
+    with pytest.warns(UserWarning, match="'z0' has no known units"):
+        found.counterfactual(problem.x[:2], {"z0": 0.5})
+
+
+def test_withheld_values_with_single_targets_barely_tell():
+    problem = decoder_bcd_problem(2, multiple=False)
+    with pytest.warns(UserWarning, match="barely tell"):
+        found = discover(problem, values=None)
+    probabilities = found.edge_probabilities().to_numpy()
+    assert found.identified.sum() <= 2 and probabilities[problem.scm.weights == 0].max() < 0.7
+    assert probabilities[problem.scm.weights != 0].min() > 0.1
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("sets", "value", "withhold", "lost", "message"),
+    [
+        ([[0], [1], [3]], None, False, ["z2"], "'z2' is set in 0 rows: add an experiment"),
+        ([[0], [1], [2, 3]], 4.0, False, ["z2", "z3"], "'z2' is set only alongside 'z3'"),
+        ([[0], [1], [2], [2, 3]], 4.0, False, ["z3"], "'z3' is set only alongside 'z2'"),
+        ([[0], [1], [2, 3]], 4.0, True, ["z2", "z3"], "'z2' is set only alongside 'z3'"),
+    ],
+)
+def test_an_unidentified_variable_is_named_and_its_edges_stay_uncertain(
+    sets, value, withhold, lost, message, dtype
+):
+    problem = experiments(sets, value=value)
+    problem.x = problem.x.astype(dtype)
+    with pytest.warns(UserWarning, match=message):
+        found = discover(problem, values=None if withhold else problem.values)
+    probabilities = found.edge_probabilities()
+    assert (
+        found.identified.index[~found.identified].tolist() == lost
+        and found.suggest().index[0] in lost
+    )
+    assert (
+        (probabilities + probabilities.T)
+        .drop(columns=lost)
+        .loc[lost]
+        .stack()
+        .between(0.3, 0.7)
+        .all()
+    )
+    assert probabilities.loc["z0", "z1"] > 0.95 and probabilities.loc["z1", "z3"] < 0.7
+    assert all(map(nx.is_directed_acyclic_graph, found.sample_graphs(100)))
+    with pytest.raises(ew.InputError, match="not identified"):
+        found.counterfactual(problem.x[:2], {lost[0]: 1})
+
+
+def test_joint_targets_with_known_varying_values_are_identified():
+    assert discover(experiments([[0, 1], [2, 3]])).identified.all()
+
+
+@pytest.mark.parametrize(
+    "sets", [EACH, [[0], [1], [3]]], ids=["all identified", "through an unidentified one"]
+)
+def test_counterfactuals_follow_the_graph_and_keep_the_sensor_noise(sets, tmp_path):
+    problem, rng = experiments(sets, noise=0.05, rows=1000), np.random.default_rng(5)
+    discover(problem).save(tmp_path / "hidden")
+    found, noise, static = (
+        ew.load(tmp_path / "hidden"),
+        rng.normal(size=(20, 4)),
+        rng.normal(size=(20, 12)) / 20,
+    )
+    before, after = (
+        problem.mix(CHAIN.solve(noise, own).to_numpy()) + static
+        for own in (None, np.array([np.nan, 1, np.nan, np.nan]))
+    )
+    assert (
+        np.abs(found.counterfactual(before, {"z1": 1}) - after).mean()
+        < 0.06 * np.abs(before - after).mean()
+    )
+    draws = found.model.counterfactual(ew.Dataset(arrays={"x": before[:1]}), {"z1": 1}, draws=50)
+    assert draws["z3"].std() > 0 and draws["z3"].mean() == pytest.approx(
+        noise[0, 2:].sum() - 1, abs=0.2
+    )
+
+
+def test_a_nonlinear_scm_behind_linear_mixing():
+    scm = RandomSCM(np.diag([1.5, -1.5], 1), np.ones(3), np.arange(3), np.full((3, 3), 2))
+    found = discover(experiments(EACH[:3], scm))
+    assert found.score == "nonlinear" and shd(found, scm) < 0.3
+
+
+def test_auto_takes_a_network_for_bent_mixing_and_its_error_makes_no_edges():
+    problem = experiments(
+        [*EACH, [0, 2], [1, 3]], noise=0.3, mix=lambda x: np.abs(x + 2), sensors=24
+    )
+    found = discover(problem)
+    assert found.mixing == "neural" and (found.recovery > 0.95).all() and shd(found, CHAIN) < 1
+    assert mcc(found.encode(problem.x), problem.z) > 0.95
+
+
+def test_from_pixels_to_a_graph_to_counterfactual_images(tmp_path):
+    rng = np.random.default_rng(0)
+    values = pd.DataFrame(
+        {
+            "height": rng.uniform(2, 7, 700),
+            "brightness": rng.uniform(90, 250, 700),
+            "mood": rng.normal(size=700),
+        }
+    )
+    values = values.where(rng.random(values.shape) < 0.4)
+    height, own, column = (
+        values["height"].fillna(pd.Series(rng.uniform(3, 6, 700))),
+        rng.normal(0, 12, 700),
+        rng.integers(0, 7, 700),
+    )
+    images = bar_images(height, values["brightness"].fillna(80 + 20 * height + own), column)
+    with pytest.warns(UserWarning, match="'mood' is poorly recovered"):
+        ew.discover_latent(images, intervened=values.notna(), values=values).save(
+            tmp_path / "hidden"
+        )
+    found, natural = ew.load(tmp_path / "hidden"), values.isna().all(axis=1).to_numpy()
+    assert found.identified.tolist() == [True, True, False] and list(found.best().edges) == [
+        ("height", "brightness")
+    ]
+    truth = bar_images(np.full(700, 6.0), 200 + own, column)[natural]
+    assert image_error(
+        found.counterfactual(images[natural], {"height": 6}), truth
+    ) < 0.4 * image_error(images[natural], truth)
+
+
+def test_decoder_bcd_learns_the_graph_when_supervised():
+    problem = experiments(EACH)
+    problem.x -= 50
+    names, fixed = CHAIN.names, np.where(np.triu(np.ones((4, 4)), 1), np.nan, 0)
+    fixed[0, 1] = 1
+    method = ew.DecoderBCD(
+        names,
+        pd.DataFrame(linear_covariance(CHAIN.weights, CHAIN.scales), names, names),
+        pd.DataFrame(fixed, names, names),
+        1000,
+        0.02,
+    )
+    found = discover(problem, method=method)
+    assert (
+        found.method == "decoder-bcd"
+        and shd(found, CHAIN) < 0.5
+        and found.best()["z0"]["z1"]["weight"] == 1
+    )
+    assert all(
+        map(
+            nx.is_directed_acyclic_graph,
+            discover(problem, method=ew.DecoderBCD(steps=20)).sample_graphs(50),
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda given: {"x": given["x"][:, :3]},
+            "3 independent dimensions, fewer than the 4 hidden",
+        ),
+        (lambda given: {"x": np.tile(given["x"][:, :3], 3)}, "3 independent dimensions"),
+        (lambda given: {"x": given["x"][1:]}, "one row for each of the 1499"),
+        (lambda given: {"x": np.where(given["x"] > 60, np.inf, given["x"])}, "infinity"),
+        (lambda given: {"intervened": given["intervened"].to_numpy()}, "boolean DataFrame"),
+        (lambda given: {"values": given["values"][:9]}, "values has shape"),
+        (lambda given: {"values": None, "mixing": "neural"}, "needs the values"),
+        (lambda given: {"values": None, "method": "decoder-bcd"}, "needs the value of every"),
+        (lambda given: {"method": ew.DecoderBCD(order=["z0"])}, "every hidden variable once"),
+        (lambda given: {"mixing": "deep"}, "'deep' is not in the mixings"),
+    ],
+)
+def test_bad_input_is_refused(change, message):
+    problem = experiments(EACH)
+    given = {"x": problem.x, "intervened": problem.intervened, "values": problem.values}
+    with pytest.raises(ew.InputError, match=message):
+        ew.discover_latent(**given | change(given))
