@@ -76,6 +76,19 @@ def large():
                     found.chain_disagreement,
                     peak_gigabytes(),
                 )
+            if variables == 20:
+                raw = RandomSCM.draw(20, 2, generator := np.random.default_rng(seed)).sample(
+                    2000, generator
+                )
+                for method in ("mcmc", "bcd-nets"):
+                    found, seconds = timed(ew.discover, raw, method=method, equal_variances=True)
+                    row(
+                        f"the same in its own units, `equal_variances`: {method}",
+                        *scores(found.edge_probabilities(), truth),
+                        seconds,
+                        "",
+                        "",
+                    )
             if seed == 0:
                 found, seconds = timed(boss, frame)
                 row(

@@ -75,7 +75,9 @@ def main():
             "single targets": {"multiple": False},
             "values all zero": {"zeros": True},
         }.items():
-            for identifiable in (True, False) if name == "single targets" else (True,):
+            for identifiable in (
+                (True, False) if name == "single targets" and variables == 20 else (True,)
+            ):
                 problems = (
                     biols_problem(seed, variables, identifiable=identifiable, **options)
                     for seed in range(3)

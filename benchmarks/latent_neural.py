@@ -1,7 +1,7 @@
 """Latent discovery behind neural mixing.
 
 python benchmarks/latent_neural.py digits DIGITS_LATENT_NPZ
-python benchmarks/latent_neural.py graphs [TIME_LIMIT]
+python benchmarks/latent_neural.py graphs
 python benchmarks/latent_neural.py biols VARIABLES [SEEDS]
 """
 
@@ -56,7 +56,7 @@ def digits(path):
     print(f"\n{found}")
 
 
-def graphs(time_limit=420):
+def graphs():
     header("graph", *COLUMNS[:3], "fit, s")
     for seed, graph in enumerate(GRAPHS):
         values = pd.DataFrame(pen_settings(10_000, seed))
@@ -66,9 +66,7 @@ def graphs(time_limit=420):
         truth = nx.to_numpy_array(ew.SCM(graph).graph, list(values))
         row(
             graph,
-            *from_pixels(
-                data["image"], values, truth, data.to_frame()[list(values)], float(time_limit)
-            )[1],
+            *from_pixels(data["image"], values, truth, data.to_frame()[list(values)], None)[1],
         )
 
 

@@ -23,10 +23,7 @@ def bge(values, was_set):
     scatters = [np.cov(values[~own].T) * ((~own).sum() - 1) for own in was_set.T]
     degrees = (~was_set).sum(0) - 1
     prior = np.diag(
-        [
-            0.5 / np.linalg.inv(scatters[j])[j, j] / (degrees[j] - variables)
-            for j in range(variables)
-        ]
+        [2 / np.linalg.inv(scatters[j])[j, j] / (degrees[j] - variables) for j in range(variables)]
     )
 
     def marginal(child, columns):

@@ -10,6 +10,7 @@ from helpers import bars, chain_frame, mixed_frame
 
 import elsewise as ew
 from elsewise.data.writers import write_dataset
+from elsewise.simulate.latent import decoder_bcd_problem
 
 
 def test_fit_then_whatif(run, tmp_path):
@@ -94,3 +95,63 @@ def test_the_demo_writes_a_model_and_a_self_contained_page(run, tmp_path):
     page = (tmp_path / "out" / "digits.html").read_text()
     assert set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"} and page.count("<img") == 7
     assert ew.load("out/digits.safetensors").sample(1)["image"].shape == (1, 28, 28)
+
+
+def test_discover_fit_whatif_check(run, tmp_path):
+    chain_frame(300).assign(who=[f"p{row}" for row in range(300)]).to_csv("chain.csv", index=False)
+    chain_frame(300, seed=1).to_csv("other.csv", index=False)
+    assert "like an ID" in run("discover", "chain.csv")[2]
+    outputs = [f"--out=found.{ending}" for ending in ("safetensors", "csv", "png", "dot", "html")]
+    assert run("discover", "chain.csv", "--ignore", "who", "--tiers", "x; m, y", *outputs)[0] == 0
+    assert set(ew.read_graph("found.dot").edges) == {("x", "m"), ("m", "y")}
+    assert pd.read_csv("found.csv")["weight"][:2].tolist() == pytest.approx([1, 1], abs=0.15)
+    assert "not a fitted model" in run("whatif", "found.safetensors", "other.csv", "--do", "x=1")[2]
+    assert run("fit", "chain.csv", "--graph", "found.safetensors", "--out", "model")[0] == 0
+    assert (
+        len(run("whatif", "model", "other.csv", "--do", "x=1", "--draws", 3)[1].splitlines()) == 901
+    )
+    code, output, _ = run("check", "model", "other.csv", "--out", "report.html")
+    assert (
+        code == 0
+        and "flagged" not in output
+        and "What data cannot test" in (tmp_path / "report.html").read_text()
+    )
+
+
+@pytest.mark.parametrize("form", ["npz", "folder"])
+def test_discover_latent_then_whatif(run, tmp_path, form):
+    problem = decoder_bcd_problem(0, observational=100, interventional=400)
+    if form == "npz":
+        np.savez(
+            "data.npz",
+            x=problem.x,
+            names=problem.scm.names,
+            intervened=problem.intervened,
+            values=problem.values,
+            notes=[{}],
+        )
+    else:
+        write_dataset(
+            ew.Dataset(problem.values, arrays={"image": problem.x.reshape(-1, 2, 5)}),
+            tmp_path / "data",
+        )
+    data = "data.npz" if form == "npz" else "data"
+    assert run("discover", data, "--latent", "--out", "hidden")[0] == 0
+    assert set(ew.load("hidden").best().edges) == set(problem.scm.graph.edges)
+    root = problem.scm.names[problem.scm.order[0]]
+    assert run("whatif", "hidden", data, "--do", f"{root}+=1", "--out", "after.npz")[0] == 0
+    after, was_set = (
+        ew.read("after.npz").to_frame()[problem.scm.names],
+        problem.intervened.assign(**{root: False}),
+    )
+    np.testing.assert_allclose(after[root], problem.z[root] + 1, atol=1e-6)
+    np.testing.assert_allclose(after[was_set], problem.values[was_set])
+
+
+def test_the_latent_demo_writes_its_page(run, tmp_path):
+    assert run("demo", "latent", "--out", "out", "--rows", 400, "--time-limit", 6)[0] == 0
+    assert "The hidden variables" in (tmp_path / "out" / "latent.html").read_text()
+    assert ew.load("out/latent.safetensors").encode(np.load("out/latent.npz")["image"]).shape == (
+        400,
+        4,
+    )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from elsewise import mechanisms
+    from elsewise.checks.report import check
     from elsewise.data.dataset import Dataset
     from elsewise.data.graphs import read_graph, write_graph
     from elsewise.data.kinds import Ordinal
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     from elsewise.discovery.posterior import GraphPosterior
     from elsewise.errors import InputError
     from elsewise.loading import load
+    from elsewise.queries.attribution import attribute
+    from elsewise.queries.causation import probabilities_of_causation
+    from elsewise.queries.effects import dose_response, effect, individual_effects
+    from elsewise.queries.mediation import mediation
     from elsewise.scm.scm import SCM
 
 # Loaded on first use, so that `elsewise --help` does not wait for PyTorch.
@@ -27,6 +32,13 @@ _HOMES = {
     "InputError": "errors",
     "Ordinal": "data.kinds",
     "SCM": "scm.scm",
+    "check": "checks.report",
+    "attribute": "queries.attribution",
+    "probabilities_of_causation": "queries.causation",
+    "dose_response": "queries.effects",
+    "effect": "queries.effects",
+    "individual_effects": "queries.effects",
+    "mediation": "queries.mediation",
     "load": "loading",
     "read": "data.readers",
     "read_graph": "data.graphs",
@@ -40,6 +52,13 @@ __all__ = [
     "DecoderBCD",
     "GraphPosterior",
     "InputError",
+    "check",
+    "attribute",
+    "probabilities_of_causation",
+    "dose_response",
+    "effect",
+    "individual_effects",
+    "mediation",
     "discover",
     "discover_latent",
     "Ordinal",

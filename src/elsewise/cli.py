@@ -1,7 +1,9 @@
 """The command line. Heavy imports wait inside the commands, so that `--help` is quick."""
 
 import functools
+import importlib
 import inspect
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -12,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 import elsewise as ew
-from elsewise.errors import InputError, MissingExtra
+from elsewise.errors import InputError, MissingExtra, check_known
 
 app = typer.Typer(
     help="Causal what-if questions on images and tables.",
@@ -49,11 +51,16 @@ class Reading:
         None
     )
 
-    def read(self, path: Path) -> "ew.Dataset":
+    def read(self, path: Path, reader: Callable[..., "ew.Dataset"] | None = None) -> "ew.Dataset":
         from elsewise.options import parse_kinds
 
         options = {**vars(self), "missing": self.missing or ()}
-        return ew.read(path, kinds=parse_kinds(options.pop("kind") or ()), **options)
+        return (reader or ew.read)(path, kinds=parse_kinds(options.pop("kind") or ()), **options)
+
+    def cases_for(self, model: Any, path: Path) -> "ew.Dataset":
+        from elsewise.data.experiment_files import read_latent_cases
+
+        return self.read(path, read_latent_cases if hasattr(model, "hidden") else None)
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
@@ -72,32 +79,39 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     return app.command()(run)
 
 
-def _check_output(out: Path, *inputs: Path) -> None:
+def _check_output(out: Path, *inputs: Path, is_file: bool = True) -> None:
     from elsewise.data.files import check_writable
 
     if any(out.resolve() == path.resolve() for path in inputs):
         raise InputError(f"--out {out} would overwrite an input. Choose another name.")
-    if out.suffix:
+    if is_file:
         check_writable(out)
 
 
 def _load_model(path: Path) -> Any:
-    return ew.load(path)
+    loaded = ew.load(path)
+    if type(loaded) is ew.GraphPosterior:
+        raise InputError(
+            f"{path} holds graphs, not a fitted model. Run: elsewise fit DATA --graph {path} --out MODEL"
+        )
+    return getattr(loaded, "model", loaded)
 
 
 @app.command()
 def demo(
+    which: Annotated[str, typer.Argument(help="digits or latent.")] = "digits",
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("elsewise-demo"),
     time_limit: Annotated[float, typer.Option(help="A ceiling on fitting, in seconds.")] = 170,
     rows: Annotated[int, typer.Option(min=50, help="How many images to train on.")] = 4800,
 ) -> None:
     """Make digit images, fit a model, and write it with a page of counterfactuals.
 
-    Example: elsewise demo --out elsewise-demo
+    Example: elsewise demo latent --out elsewise-demo
     """
-    from elsewise.demo import digits
-
-    typer.echo(f"Open {digits.run(out, time_limit, rows)}")
+    check_known([which], ("digits", "latent"), "the demos")
+    typer.echo(
+        f"Open {importlib.import_module(f'elsewise.demo.{which}').run(out, time_limit, rows)}"
+    )
 
 
 @reads_data
@@ -105,7 +119,10 @@ def fit(
     reading: Reading,
     data: DataPath,
     graph: Annotated[
-        str, typer.Option(help="Such as 'a -> b; a, b -> c', or a DOT, GML or CSV file.")
+        str,
+        typer.Option(
+            help="Such as 'a -> b; a, b -> c'; a DOT, GML or CSV file; or a saved posterior."
+        ),
     ],
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     time_limit: TimeLimit = None,
@@ -117,13 +134,17 @@ def fit(
 
     Example: elsewise fit cars.csv --graph "weight, year -> mpg" --out cars.safetensors
     """
-    from elsewise.data.files import check_writable
-
-    _check_output(out, data)
-    check_writable(out)
-    model = ew.SCM(graph).fit(
-        reading.read(data), seed=seed, time_limit=time_limit, ensemble=ensemble, groups=groups
-    )
+    is_file = os.path.isfile(graph)  # noqa: PTH113 (a long graph is too long for Path.is_file)
+    _check_output(out, data, *[Path(graph)] * is_file)
+    options: dict[str, Any] = {"seed": seed, "time_limit": time_limit, "groups": groups}
+    if graph.lower().endswith(".safetensors") or (is_file and not Path(graph).suffix):
+        if not isinstance(posterior := ew.load(graph), ew.GraphPosterior):
+            raise InputError(
+                f"{graph} holds a fitted model, not graphs. Give a file from `discover`."
+            )
+        model: Any = posterior.fit(reading.read(data), **options)
+    else:
+        model = ew.SCM(graph).fit(reading.read(data), ensemble=ensemble, **options)
     model.save(out)
     typer.echo(f"{model!r}\nSaved to {out}")
 
@@ -152,9 +173,11 @@ def whatif(
     settings = parse_settings(do, fitted.kinds)
     arrays = {name: kind.name for name, kind in fitted.kinds.items() if kind.is_array}
     if out is not None:
-        _check_output(out, model, data)
+        _check_output(out, model, data, is_file=False)
         check_destination(out, arrays)
-    result = fitted.counterfactual(reading.read(data), settings, draws=draws, seed=seed)
+    result = fitted.counterfactual(
+        reading.cases_for(fitted, data), settings, draws=draws, seed=seed
+    )
     if (smallest := result.effective_sample_size.min()) < float("inf"):
         typer.echo(
             f"Missing values were inferred; smallest effective sample size {smallest:.0f}.",
@@ -167,6 +190,110 @@ def whatif(
     typer.echo(table_text(labelled_frame(result)), nl=False)
     if arrays:
         typer.echo(f"Add --out FOLDER or --out FILE.npz to keep {', '.join(arrays)}.", err=True)
+
+
+@reads_data
+def discover(
+    reading: Reading,
+    data: DataPath,
+    latent: Annotated[
+        bool, typer.Option("--latent", help="Find hidden variables behind vectors or images.")
+    ] = False,
+    out: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="Repeatable: .csv for edges; .png, .dot or .gml for the best graph; .html; else the posterior."
+        ),
+    ] = None,
+    method: Annotated[
+        str, typer.Option(help="auto, exact, mcmc, bcd-nets or decoder-bcd.")
+    ] = "auto",
+    score: Annotated[str, typer.Option(help="auto, linear or nonlinear.")] = "auto",
+    transform: Annotated[
+        str, typer.Option(help="auto ranks skewed columns; none leaves them.")
+    ] = "auto",
+    required: Annotated[str, typer.Option(help="Edges, such as 'a -> b'.")] = "",
+    forbidden: Annotated[str, typer.Option(help="Edges, such as 'b -> a'.")] = "",
+    tiers: Annotated[
+        str, typer.Option(help="Earliest first, such as 'age, sex; dose; outcome'.")
+    ] = "",
+    ignore: Annotated[
+        list[str] | None, typer.Option(help="A column to leave out. Repeatable.")
+    ] = None,
+    equal_variances: Annotated[
+        bool, typer.Option("--equal-variances", help="Assume one noise variance.")
+    ] = False,
+    mixing: Annotated[str, typer.Option(help="With --latent: auto, linear or neural.")] = "auto",
+    time_limit: TimeLimit = None,
+    seed: Seed = 0,
+) -> None:
+    """Find the probable causal graphs.
+
+    Example: elsewise discover cells.csv --intervened target --out graphs.safetensors --out graph.png
+    """
+    from elsewise.data.experiment_files import read_experiments
+    from elsewise.views.exports import export_posterior
+
+    for path in out or ():
+        _check_output(path, data)
+    if latent and (required or forbidden or tiers or equal_variances):
+        raise InputError("--latent takes no --required, --forbidden, --tiers or --equal-variances.")
+    if not latent and (mixing != "auto" or time_limit):
+        raise InputError("--mixing and --time-limit apply only with --latent.")
+    rows = reading.read(data, read_experiments if latent else None)
+    check_known(ignore or (), rows.names, "the data")
+    rows = rows[[name for name in rows.names if name not in (ignore or ())]]
+    shared: dict[str, Any] = {"method": method, "score": score, "seed": seed}
+    found: ew.GraphPosterior
+    if latent:
+        values = rows.to_frame()
+        found = ew.discover_latent(
+            rows[rows.names[-1]],
+            intervened=rows.intervened[list(values)],
+            values=values,
+            mixing=mixing,
+            time_limit=time_limit,
+            **shared,
+        )
+    else:
+        levels = [
+            [name.strip() for name in tier.split(",")] for tier in tiers.split(";") if tier.strip()
+        ]
+        found = ew.discover(
+            rows,
+            transform=transform,
+            required=required,
+            forbidden=forbidden,
+            tiers=levels,
+            equal_variances=equal_variances,
+            **shared,
+        )
+    typer.echo(repr(found))
+    for path in out or ():
+        export_posterior(found, path)
+        typer.echo(f"Saved {path}")
+
+
+@reads_data
+def check(
+    reading: Reading,
+    model: ModelPath,
+    data: DataPath,
+    out: Annotated[Path | None, typer.Option(help="The HTML report to write.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Test a model on rows that it was not fitted on.
+
+    Example: elsewise check cars.safetensors other-cars.csv --out report.html
+    """
+    if out is not None:
+        _check_output(out, model, data)
+    fitted = _load_model(model)
+    report = ew.check(fitted, reading.cases_for(fitted, data), seed=seed)
+    typer.echo(repr(report))
+    if out is not None:
+        report.save(out)
+        typer.echo(f"Saved {out}")
 
 
 def main() -> None:

@@ -82,7 +82,7 @@ def test_withheld_values_with_single_targets_barely_tell():
         found = discover(problem, values=None)
     probabilities = found.edge_probabilities().to_numpy()
     assert found.identified.sum() <= 2 and probabilities[problem.scm.weights == 0].max() < 0.7
-    assert probabilities[problem.scm.weights != 0].min() > 0.1
+    assert (probabilities + probabilities.T)[problem.scm.weights != 0].min() > 0.2
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

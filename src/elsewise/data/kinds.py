@@ -109,6 +109,11 @@ class Kind:
     def _label_positions(self, variable: str, column: pd.Series) -> np.ndarray:
         rows, seen = pd.factorize(column)
         positions = {label: position for position, label in enumerate(self.labels)}
+        # In a file that lacks the label "3+", the label "2" reads as a number.
+        numbers = (label for label in seen if isinstance(label, int | float | np.number))
+        positions |= {
+            label: positions[f"{label:g}"] for label in numbers if f"{label:g}" in positions
+        }
         unknown = [label for label in seen if label not in positions]
         if unknown:
             remedy = ""

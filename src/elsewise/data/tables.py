@@ -74,7 +74,7 @@ def _text_lines(path: Path, encoding: str) -> tuple[Lines, str]:
     separator = (dialect and dialect.delimiter) or ","
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
-        return {reader.line_num: row for row in reader}, separator
+        return {reader.line_num: row for row in reader}, separator  # noqa: B035
     except csv.Error as error:
         raise InputError(
             f"{path.name}, line {reader.line_num}: {error}. Check its quotes."

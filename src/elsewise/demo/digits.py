@@ -19,7 +19,7 @@ GRAPH = "thickness -> intensity; thickness, intensity, digit -> image"
 SHOWN = 10
 
 
-def run(folder: Path, time_limit: float = 170, rows: int = 4800) -> Path:
+def run(folder: Path, time_limit: float, rows: int) -> Path:
     """Returns the page's path."""
     folder.mkdir(parents=True, exist_ok=True)
     train_cases, test_cases = Digits.split(MORPHO_MNIST, rows, min(200, rows))
@@ -55,7 +55,7 @@ def run(folder: Path, time_limit: float = 170, rows: int = 4800) -> Path:
             _sweep(model, test, "intensity", "thickness", np.linspace(80, 242, SHOWN)),
             Section(
                 "Observed and sampled attributes",
-                figures=[draw_histograms(train.to_frame(), sampled.to_frame(), model.kinds)],
+                figures=[draw_histograms(_codes(train), _codes(sampled), model.kinds)],
             ),
             Section(
                 "Sampled images",
@@ -114,6 +114,12 @@ def comparison(
         f"Unseen cases, with the value set above each. {text}",
         [figure],
         pd.DataFrame(errors),
+    )
+
+
+def _codes(data: Dataset) -> pd.DataFrame:
+    return pd.DataFrame(
+        {name: data.kind(name).encode(name, column) for name, column in data.to_frame().items()}
     )
 
 

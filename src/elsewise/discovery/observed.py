@@ -15,6 +15,7 @@ from elsewise.discovery.sampling import MOST_VARIABLES, optima, sample_graphs, w
 from elsewise.discovery.search import search
 from elsewise.discovery.weights import posterior_weights
 from elsewise.errors import InputError, check_known, listing, warn
+from elsewise.randomness import numpy_generator
 
 _LIMITS = {**MOST_VARIABLES, "auto": MOST_VARIABLES["mcmc"], "bcd-nets": 64}
 _MOST_NONLINEAR_VARIABLES = 30
@@ -59,7 +60,7 @@ def discover(
     if arrays := [name for name in data.names if name not in names]:
         warn(f"Discovery leaves out {listing(arrays)}: it relates single values only.")
     constraints = Constraints.parse(sorted(names), required, forbidden, tiers)
-    columns, generator = Columns.of(data, names), np.random.default_rng(seed)
+    columns, generator = Columns.of(data, names), numpy_generator(seed)
     if method == "bcd-nets" or equal_variances:
         _check_linear(columns, score, "bcd-nets" if method == "bcd-nets" else "equal_variances")
     if method == "bcd-nets":
@@ -124,6 +125,10 @@ def choose_score(
     pair = None
     if wanted == "auto":
         graph, _ = search(score, constraints, constraints.required, generator)
+        pair = suspected_curve(blocks, columns.was_set, graph, ~columns.is_discrete)
+    if pair:
+        # Under a wrong graph, experiments can make a straight line look bent.
+        graph = optima(score, constraints, generator)[0]
         pair = suspected_curve(blocks, columns.was_set, graph, ~columns.is_discrete)
     if pair and obstacle:
         warn(

@@ -14,6 +14,7 @@ from elsewise.data.tables import write_table
 from elsewise.discovery.sampling import Graphs
 from elsewise.discovery.weights import Weights
 from elsewise.errors import check_count, check_level
+from elsewise.randomness import numpy_generator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -94,7 +95,7 @@ class GraphPosterior:
     def sample_graphs(self, n: int, seed: int = 0) -> list[nx.DiGraph]:
         """From the draws that the posterior keeps; they repeat only if `n` exceeds those."""
         check_count(n, "n")
-        chosen = np.resize(np.random.default_rng(seed).permutation(len(self._graphs.samples)), n)
+        chosen = np.resize(numpy_generator(seed).permutation(len(self._graphs.samples)), n)
         return [self._digraph(adjacency) for adjacency in self._graphs.samples[chosen]]
 
     def best(self) -> nx.DiGraph:

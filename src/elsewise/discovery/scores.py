@@ -9,6 +9,8 @@ from elsewise.discovery import local_scores
 from elsewise.discovery.local_scores import Score
 
 _SPLINE_INTERVALS, _CURVES = 9, 8
+# In noise variances. A smaller scale expects huge weights, and so doubts moderate edges too much.
+_PRIOR_SCALE = 2.0
 
 
 def edge_log_odds(variables: int) -> float:
@@ -92,7 +94,7 @@ def _regression_score(
         scatter,
         scatter_of,
         degrees,
-        columns.var(0) / 2,
+        columns.var(0),
     )
     return with_residual_prior(score)
 
@@ -109,7 +111,9 @@ def with_residual_prior(score: Score) -> Score:
         if (spare := score.degrees[child] - size) >= 10:
             own = slice(start, start + width)
             left_over = np.linalg.inv(precisions[score.scatter_of[child], own, own])
-            prior[own] = max(np.trace(left_over) / width / spare / 2, 1e-12 * prior[start])
+            prior[own] = max(
+                _PRIOR_SCALE * np.trace(left_over) / width / spare, 1e-12 * prior[start]
+            )
     return score._replace(prior=prior)
 
 

@@ -62,6 +62,9 @@ class ArrayMechanism(Mechanism):
     def sample_noise(self, count: int) -> Tensor:
         return nn.functional.pad(torch.randn(count, self.code_size), (0, self.residual_size))
 
+    def noise_log_prob(self, noise: Tensor) -> Tensor:
+        return super().noise_log_prob(noise[:, : self.code_size])
+
     def without_residual(self, noise: Tensor) -> Tensor:
         return nn.functional.pad(noise[:, : self.code_size], (0, self.residual_size))
 

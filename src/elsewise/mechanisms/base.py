@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from elsewise.data.kinds import Kind
+from elsewise.mechanisms.transforms import normal_log_density
 
 Parents = Mapping[str, Tensor]
 """Name to codes: float64 of shape (n,) for scalars, the user's own layout and range for arrays."""
@@ -71,6 +72,7 @@ class Stage:
         share: Of the mechanism's time, relative to its other stages.
         heavy: A network that gains from an accelerator and from any time that the user allows.
         must_prove: Undo the stage unless it clearly lowers the held-out loss.
+        criterion: What to judge held-out rows by, if not `loss`.
     """
 
     loss: Callable[[Rows], Tensor]
@@ -82,6 +84,7 @@ class Stage:
     share: float = 1.0
     heavy: bool = False
     must_prove: bool = False
+    criterion: Callable[[Rows], Tensor] | None = None
 
 
 class Mechanism(nn.Module):
@@ -129,6 +132,9 @@ class Mechanism(nn.Module):
 
     def sample_noise(self, count: int) -> Tensor:
         return torch.randn(count, dtype=torch.float64)
+
+    def noise_log_prob(self, noise: Tensor) -> Tensor:
+        return normal_log_density(noise).reshape(len(noise), -1).sum(1)
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
         raise NotImplementedError

@@ -16,6 +16,7 @@ from elsewise.mechanisms.scalar import MOST_ROWS_AT_ONCE, CorrectedMechanism
 from elsewise.mechanisms.transforms import normal_log_mass, truncated_normal
 
 _FAR = 1e6
+_MOST_INTERACTING = 8
 
 
 class _Discrete(CorrectedMechanism):
@@ -27,7 +28,11 @@ class _Discrete(CorrectedMechanism):
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
         super().build(name, kind, parents)
         size = self.correction_size
-        self.slopes = nn.Parameter(torch.zeros(self.features.plain_size, size, dtype=torch.float64))
+        inputs = self.features.plain_size
+        self.pairs = torch.triu_indices(*[inputs if inputs <= _MOST_INTERACTING else 0] * 2)
+        self.slopes = nn.Parameter(
+            torch.zeros(inputs + self.pairs.shape[1], size, dtype=torch.float64)
+        )
         self.levels = nn.Parameter(torch.zeros(len(kind.labels) or 4, dtype=torch.float64))
 
     def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
@@ -38,7 +43,7 @@ class _Discrete(CorrectedMechanism):
 
     def refit(self, rows: Rows) -> None:
         rows = rows.at_most(MOST_ROWS_AT_ONCE)
-        x = self.features.of(rows)
+        x = self._terms(self.features.of(rows))
         correction = None if self.features.embedded else self.correction(rows.parents, len(rows))
         offset = 0.0 if correction is None else correction.detach()
         anchor = self.levels.detach().clone()
@@ -66,16 +71,24 @@ class _Discrete(CorrectedMechanism):
         return self._log_mass(value, self._predictors(parents, len(value)))
 
     def _predictors(self, parents: Parents, count: int) -> Tensor:
-        linear = self.features.plain(parents, count).clamp(-1e4, 1e4) @ self.slopes
+        linear = self._terms(self.features.plain(parents, count)) @ self.slopes
         correction = self.correction(parents, count)
         return linear if correction is None else linear + correction
+
+    def _terms(self, x: Tensor) -> Tensor:
+        """The features, and their squares and products where they are few."""
+        inside = x.clamp(-3, 3)
+        return torch.cat(
+            [x.clamp(-1e4, 1e4), inside[:, self.pairs[0]] * inside[:, self.pairs[1]]], 1
+        )
 
     def _shares(self, value: Tensor) -> Tensor:
         counts = value.long().bincount(minlength=len(self.levels)).double() + 0.5
         return counts / counts.sum()
 
     def _slope_penalty(self) -> Tensor:
-        return self.slopes.square().sum() / 50
+        lines, products = self.slopes.tensor_split([self.features.plain_size])
+        return lines.square().sum() / 50 + products.square().sum() * 100
 
     def _start_levels(self, value: Tensor) -> None:
         raise NotImplementedError
@@ -95,6 +108,9 @@ class GumbelMax(_Discrete):
 
     def sample_noise(self, count: int) -> Tensor:
         return -torch.empty(count, len(self.levels), dtype=torch.float64).exponential_().log()
+
+    def noise_log_prob(self, noise: Tensor) -> Tensor:
+        return -(noise + (-noise).exp()).sum(1)
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
         return (self._predictors(parents, len(noise)) + self.levels + noise).argmax(1).double()

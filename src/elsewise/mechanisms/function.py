@@ -45,6 +45,9 @@ class Function(Mechanism):
     def sample_noise(self, count: int) -> Tensor:
         return torch.tensor(self.noise.sample(count))
 
+    def noise_log_prob(self, noise: Tensor) -> Tensor:
+        return torch.tensor(self.noise.log_density(noise.numpy()))
+
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
         value = self._curve(parents)(noise.numpy())
         if np.isnan(value).any():

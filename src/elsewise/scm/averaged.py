@@ -11,7 +11,7 @@ from elsewise.data.graphs import causal_order
 from elsewise.mechanisms import LinearGaussian, Mechanism
 from elsewise.scm.fitting import Family, checked_choices, deadline_after, fit_families, frozen_kinds
 from elsewise.scm.model import CausalModel
-from elsewise.scm.state import ModelState, families_of, training_ranges
+from elsewise.scm.state import ModelState, families_of
 
 _MOST_REPLICATES, _MOST_LINEAR_REPLICATES = 16, 50
 
@@ -50,4 +50,4 @@ class AveragedModel(CausalModel):
         uses = Counter(family for graph in graphs for family in families_of(graph))
         plans = {family: plan(family, count) for family, count in uses.items()}
         fitted = fit_families(data, kinds, plans, seed=seed, deadline=deadline, groups=groups)
-        return cls(ModelState(kinds, list(graphs), fitted, training_ranges(data, kinds)))
+        return cls(ModelState.fitted_on(data, kinds, list(graphs), fitted))

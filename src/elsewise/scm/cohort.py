@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Kind
 from elsewise.errors import InputError, listing, warn
 from elsewise.mechanisms.base import as_tensor
-from elsewise.randomness import derived_seed, seeded
+from elsewise.randomness import derived_seed, numpy_generator, seeded
 from elsewise.scm.inference import complete
 from elsewise.scm.worlds import Equations, Individuals, World, is_missing
 
@@ -70,6 +70,9 @@ class Cohort:
             places.append(rows)
         return cls(parts, places, np.full(count, math.inf))
 
+    def leading_to(self, *names: str) -> "Cohort":
+        return replace(self, parts=[part.leading_to(*names) for part in self.parts])
+
     def gather(self, by_part: Sequence[Tensor]) -> Tensor:
         """One tensor in the order (row, draw)."""
         first = by_part[0]
@@ -117,7 +120,7 @@ def _unknown(kind: Kind, count: int) -> Tensor:
 
 def _shares(members: int, draws: int, seed: int) -> dict[int, Tensor]:
     """Each member's draws: as even as can be, and in random order. A lone draw uses the first."""
-    generator = np.random.default_rng(derived_seed(seed, "members"))
+    generator = numpy_generator(seed, "members")
     chosen = generator.permutation(np.resize(generator.permutation(members), draws))
     if draws == 1:
         chosen[0] = 0

@@ -13,12 +13,12 @@ import torch
 
 from elsewise.data.dataset import Dataset, warn_of_guessed_kinds
 from elsewise.data.kinds import Kind
-from elsewise.errors import InputError, check_count, check_known, listing, warn
+from elsewise.errors import InputError, check_known, listing, warn
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import Rows
 from elsewise.mechanisms.catalogue import default_mechanism
 from elsewise.progress import progress_bar
-from elsewise.randomness import derived_seed, seeded
+from elsewise.randomness import derived_seed, numpy_generator, seeded
 from elsewise.scm.support import Support
 from elsewise.scm.training import fit_mechanism
 
@@ -157,9 +157,7 @@ class Splitter:
             if (self.group < 0).any():
                 raise InputError(f"The groups column {groups!r} has missing cells. Fill them.")
         self.group_count = self.group.max(initial=0) + 1
-        self.rank = np.random.default_rng(derived_seed(seed, "split")).permutation(
-            self.group_count
-        )[self.group]
+        self.rank = numpy_generator(seed, "split").permutation(self.group_count)[self.group]
 
     def split(self, rows: Rows, is_heavy: bool) -> tuple[Rows, Rows]:
         ranks = self.rank[rows.positions]
@@ -173,7 +171,7 @@ class Splitter:
         return rows[~held_out], rows[held_out]
 
     def resample(self, rows: Rows, member: int) -> Rows:
-        generator = np.random.default_rng(derived_seed(self.seed, "resample", member))
+        generator = numpy_generator(self.seed, "resample", member)
         while True:
             copies = generator.poisson(1, self.group_count)[self.group[rows.positions]]
             if np.count_nonzero(copies) >= min(len(rows), 3):

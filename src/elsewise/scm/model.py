@@ -1,6 +1,6 @@
 """The queries that every fitted model answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import networkx as nx
@@ -9,16 +9,18 @@ import pandas as pd
 import torch
 
 from elsewise.data.dataset import Data, Dataset, as_dataset
+from elsewise.data.graphs import GraphLike, as_graph
 from elsewise.data.kinds import Kind
 from elsewise.data.model_file import Saved, write_saved
-from elsewise.errors import InputError, check_count, listing, warn
+from elsewise.errors import InputError, check_count, check_known, listing, warn
+from elsewise.extras import require
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import take
 from elsewise.randomness import seeded
 from elsewise.scm.cohort import Cohort, observed_world
 from elsewise.scm.interventions import Do, Interventions, parse_do
 from elsewise.scm.state import ModelState, families_of
-from elsewise.scm.worlds import World, at, is_missing
+from elsewise.scm.worlds import World, at
 
 
 class Counterfactuals(Dataset):
@@ -75,7 +77,13 @@ class CausalModel:
 
     @torch.no_grad()
     def counterfactual(
-        self, data: Data, do: Do, *, draws: int | None = None, seed: int = 0
+        self,
+        data: Data,
+        do: Do,
+        *,
+        draws: int | None = None,
+        seed: int = 0,
+        paths: GraphLike | None = None,
     ) -> Counterfactuals:
         """The same individuals, had `do` been done.
 
@@ -84,11 +92,19 @@ class CausalModel:
             do: Name to a constant, one value a row, a function of the values that the variable
                 would otherwise take, a distribution, or None to undo an experiment's setting.
             draws: Gives this many consecutive rows for each input row, indexed (row, draw).
+            paths: Only these edges carry the change; the others carry the factual values.
         """
         data = as_dataset(data)
         actions = self._actions(do, data.index)
         cohort = self._cohort(data, 1 if draws is None else draws, seed)
-        worlds = self._worlds(cohort, actions, data.index)
+        held = () if paths is None else self._edges_off(paths, do)
+        worlds = self._worlds(
+            cohort,
+            actions,
+            data.index,
+            [part.under({}) for part in cohort.parts] if held else None,
+            held,
+        )
         uncertain = self._sources_of_chance(cohort, worlds, actions)
         if draws is None and uncertain:
             warn(
@@ -133,6 +149,21 @@ class CausalModel:
                 warn(f"The log density of {name!r} is {caveat}.")
         return pd.DataFrame(columns, index=data.index)
 
+    def can_set(self, name: str) -> bool:
+        """Whether `do` may name this variable."""
+        return name in self.state.kinds
+
+    def to_pyro(self) -> Callable[..., dict[str, torch.Tensor]]:
+        """`mechanisms` as a Pyro program `model(rows=None)`, with one sample site a variable.
+
+        ChiRho's `do`, `condition` and `MultiWorldCounterfactual` work on it. A label is
+        represented by its position in `kinds[name].labels`.
+        """
+        require("pyro", "peers")
+        from elsewise.scm.pyro_model import pyro_model
+
+        return pyro_model(self.mechanisms)
+
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, which `elsewise.load` opens."""
         write_saved(path, self._to_saved())
@@ -169,8 +200,32 @@ class CausalModel:
             raise InputError("The data has no rows.")
         return Cohort.observed(self.state.members, self._observed(data), data.index, draws, seed)
 
-    def _worlds(self, cohort: Cohort, actions: Interventions, index: pd.Index) -> list[World]:
-        worlds = [part.under(actions) for part in cohort.parts]
+    def _edges_off(self, paths: GraphLike, do: Do) -> set[tuple[str, str]]:
+        chosen, edges = (
+            as_graph(paths),
+            {edge for graph in self.state.graphs for edge in graph.edges},
+        )
+        check_known(chosen, self.state.kinds, "the graph")
+        if absent := [" -> ".join(edge) for edge in chosen.edges if edge not in edges]:
+            raise InputError(f"paths has {listing(absent)}, which is no edge of the graph.")
+        if starts := [name for name in chosen if not chosen.in_degree(name) and name not in do]:
+            raise InputError(
+                f"paths starts at {listing(starts)}, which do does not set. Write each path from its start."
+            )
+        return edges - set(chosen.edges)
+
+    def _worlds(
+        self,
+        cohort: Cohort,
+        actions: Interventions,
+        index: pd.Index,
+        reference: Sequence[World] | None = None,
+        held: Collection[tuple[str, str]] = (),
+    ) -> list[World]:
+        worlds = [
+            part.under(actions, reference[own] if reference else None, held)
+            for own, part in enumerate(cohort.parts)
+        ]
         self.state.warn_of_extrapolation(cohort, worlds, actions, index)
         return worlds
 
@@ -217,9 +272,7 @@ def _log_prob(mechanism: Mechanism, seen: World) -> torch.Tensor:
         mechanism.name,
         {parent: seen.values[parent] for parent in mechanism.parent_kinds},
     )
-    usable = ~seen.is_set[name]
-    for value in (seen.values[name], *parents.values()):
-        usable = usable & ~is_missing(value)
+    usable = seen.usable(name, parents)
     result = torch.full(usable.shape, torch.nan, dtype=torch.float64)
     if usable.any():
         with seeded(0, "log_prob", name):

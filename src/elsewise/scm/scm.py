@@ -19,7 +19,7 @@ from elsewise.scm.fitting import (
     frozen_kinds,
 )
 from elsewise.scm.model import CausalModel
-from elsewise.scm.state import ModelState, families_of, training_ranges
+from elsewise.scm.state import ModelState, families_of
 
 
 class SCM(CausalModel):
@@ -67,9 +67,7 @@ class SCM(CausalModel):
             family: (self._chosen.get(family.name), ensemble) for family in families_of(self._graph)
         }
         fitted = fit_families(data, kinds, plans, seed=seed, deadline=deadline, groups=groups)
-        self._state = ModelState(
-            kinds, [self._graph] * ensemble, fitted, training_ranges(data, kinds)
-        )
+        self._state = ModelState.fitted_on(data, kinds, [self._graph] * ensemble, fitted)
         return self
 
     @classmethod
@@ -91,4 +89,4 @@ class SCM(CausalModel):
             family: Fitted([built(self._chosen[family.name], family, kinds)], 0, None)
             for family in families_of(self._graph)
         }
-        return ModelState(kinds, [self._graph], fitted, {})
+        return ModelState(kinds, [self._graph], fitted)

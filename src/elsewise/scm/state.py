@@ -1,7 +1,7 @@
 """Everything that a fitted model knows, in memory and as plain data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import networkx as nx
@@ -16,7 +16,6 @@ from elsewise.data.model_file import Saved
 from elsewise.errors import InputError, check_known, listing, warn
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.catalogue import SAVEABLE
-from elsewise.randomness import seeded
 from elsewise.scm.cohort import Cohort
 from elsewise.scm.fitting import Family, Fitted, built
 from elsewise.scm.interventions import Interventions
@@ -24,31 +23,66 @@ from elsewise.scm.support import Support
 from elsewise.scm.training import settle
 from elsewise.scm.worlds import Equations, World, at
 
+_FINGERPRINTS = 256
+
 
 def families_of(graph: nx.DiGraph) -> list[Family]:
     return [Family(name, tuple(sorted(graph.predecessors(name)))) for name in causal_order(graph)]
 
 
-def training_ranges(data: Dataset, kinds: Mapping[str, Kind]) -> dict[str, list[float]]:
-    quantities = {
-        name: kind.encode(name, data[name])
-        for name, kind in kinds.items()
-        if not (kind.is_array or kind.has_labels)
-    }
-    return {
-        name: [float(np.nanmin(codes)), float(np.nanmax(codes))]
-        for name, codes in quantities.items()
-    }
+def _quantities(data: Dataset, kinds: Mapping[str, Kind]) -> pd.DataFrame:
+    names = sorted(name for name, kind in kinds.items() if not (kind.is_array or kind.has_labels))
+    return pd.DataFrame(
+        {name: kinds[name].encode(name, data[name]) for name in names if name in data}
+    )
+
+
+def _row_hashes(quantities: pd.DataFrame) -> np.ndarray:
+    """Of the rows that have a fraction in them; others may well recur by chance."""
+    distinctive = quantities[(quantities % 1 > 0).any(axis=1)].astype(np.float32)
+    return (
+        pd.util.hash_pandas_object(distinctive, index=False).to_numpy()
+        if distinctive.size
+        else np.zeros(0, np.uint64)
+    )
 
 
 @dataclass
 class ModelState:
-    """Member j is `graphs[j]` with replicate j, counted round, of each of its families."""
+    """Member j is `graphs[j]` with replicate j, counted round, of each of its families.
+
+    Attributes:
+        ranges: The lowest and highest training value of each quantity.
+        fingerprints: The smallest hashes of training rows, by which `check` knows them again.
+    """
 
     kinds: dict[str, Kind]
     graphs: list[nx.DiGraph]
     fitted: dict[Family, Fitted]
-    ranges: dict[str, list[float]]
+    ranges: dict[str, list[float]] = field(default_factory=dict)
+    fingerprints: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+
+    @classmethod
+    def fitted_on(
+        cls,
+        data: Dataset,
+        kinds: dict[str, Kind],
+        graphs: list[nx.DiGraph],
+        fitted: dict[Family, Fitted],
+    ) -> "ModelState":
+        quantities = _quantities(data, kinds)
+        ranges = {
+            name: [float(column.min()), float(column.max())] for name, column in quantities.items()
+        }
+        return cls(
+            kinds, graphs, fitted, ranges, np.unique(_row_hashes(quantities))[:_FINGERPRINTS]
+        )
+
+    def was_fitted_on_some_of(self, data: Dataset) -> bool:
+        """Far more matches than ties between measurements would give."""
+        hashes = np.unique(_row_hashes(_quantities(data, self.kinds)))
+        comparable = hashes[hashes <= self.fingerprints.max(initial=0)]
+        return np.isin(comparable, self.fingerprints).sum() > max(1, len(comparable) / 2)
 
     @cached_property
     def members(self) -> list[Equations]:
@@ -66,7 +100,7 @@ class ModelState:
     ) -> None:
         for name in (name for name, action in actions.items() if action and name in self.ranges):
             low, high = self.ranges[name]
-            values = torch.cat([world.values[name] for world in worlds])
+            values = torch.cat([world.values.get(name, torch.zeros(0)) for world in worlds])
             if (outside := values[(values < low) | (values > high)]).numel():
                 warn(
                     f"do sets {name!r} to {outside[0]:g}, outside its training range "
@@ -98,7 +132,7 @@ class ModelState:
         }
 
     def to_saved(self, type_name: str) -> Saved:
-        families, arrays = [], {}
+        families, arrays = [], {"fingerprints": self.fingerprints}
         for position, (family, fitted) in enumerate(self.fitted.items()):
             first = fitted.replicates[0]
             built_in = SAVEABLE.get(type(first).__name__) is type(first)
@@ -171,4 +205,4 @@ class ModelState:
                 families[position].name: families[position].parents for position in positions
             }
             graphs.append(nx.from_dict_of_lists(effects_to_causes, nx.DiGraph).reverse())
-        return cls(kinds, graphs, fitted, description["ranges"])
+        return cls(kinds, graphs, fitted, description["ranges"], saved.arrays["fingerprints"])

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -45,18 +45,18 @@ def fit_mechanism(mechanism: Mechanism, train: Rows, held_out: Rows, deadline: f
         else deadline - min(5.0, 0.1 * (deadline - time.monotonic()))
     )
     for position, stage in enumerate(stages):
-        now, shares_left = time.monotonic(), sum(later.share for later in stages[position:])
         run_stage(
-            mechanism,
-            mechanism.name,
-            stage,
-            train,
-            held_out,
-            now + (end - now) * stage.share / shares_left,
+            mechanism, mechanism.name, stage, train, held_out, share_of(end, stages[position:])
         )
     with torch.no_grad():
         mechanism.finish(train, held_out, deadline - 0.3)
     settle(mechanism)
+
+
+def share_of(deadline: float, stages: Sequence[Stage]) -> float:
+    """The deadline for the first of the remaining `stages`."""
+    now = time.monotonic()
+    return now + (deadline - now) * stages[0].share / sum(stage.share for stage in stages)
 
 
 def settle(mechanism: Mechanism) -> None:
@@ -168,4 +168,9 @@ class _Descent:
         # The same noise at every check, so that checks are comparable.
         with torch.no_grad(), seeded(0, "held out"):
             size = self.stage.batch_size if self.stage.heavy else len(self.held_out)
-            return torch.cat([self.stage.loss(batch) for batch in self.held_out.batches(size)])
+            return torch.cat(
+                [
+                    (self.stage.criterion or self.stage.loss)(batch)
+                    for batch in self.held_out.batches(size)
+                ]
+            )

@@ -1,7 +1,7 @@
 """Abduct, act, predict: the same individuals in any number of worlds."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -25,6 +25,11 @@ class World:
 
     def __getitem__(self, rows: Tensor) -> "World":
         return World(take(self.values, rows), take(self.is_set, rows))
+
+    def usable(self, name: str, parents: Iterable[str]) -> Tensor:
+        """The rows that tell of a mechanism: all of its values are there, and nothing set it."""
+        gaps = [is_missing(self.values[own]) for own in (name, *parents)]
+        return ~torch.stack([self.is_set[name], *gaps]).any(0)
 
 
 def is_missing(value: Tensor) -> Tensor:
@@ -72,10 +77,34 @@ class Individuals:
             self._noises[name] = noise
         return self._noises[name]
 
+    def leading_to(self, *names: str) -> "Individuals":
+        """Only these variables and their causes, so that nothing else is computed."""
+        kept = set(names)
+        for name in reversed(list(self.equations)):
+            if name in kept:
+                kept.update(self.equations[name].parent_kinds)
+        return replace(
+            self, equations={name: own for name, own in self.equations.items() if name in kept}
+        )
+
+    def with_noises(self, entries: Tensor, noises: dict[str, Tensor]) -> "Individuals":
+        """Others under the same experiments as `entries`, with the given noises or else new ones."""
+        blank = World()
+        for name in self.equations:
+            blank.is_set[name], blank.values[name] = (
+                self.factual.is_set[name][entries],
+                self.factual.values[name][entries],
+            )
+            blank.values[name][~blank.is_set[name]] = torch.nan
+        return replace(self, factual=blank, rows=self.rows[entries], _noises=noises)
+
     def under(
-        self, do: Interventions, source: Callable[[str, str], World | None] | None = None
+        self,
+        do: Interventions,
+        reference: World | None = None,
+        held: Collection[tuple[str, str]] = (),
     ) -> World:
-        """The world under `do`. `source(parent, child)` may name another world to feed an edge."""
+        """The world under `do`. Each `held` (parent, child) edge carries its value from `reference`."""
         world = World()
         for name, mechanism in self.equations.items():
             value, is_set, action = (
@@ -86,7 +115,9 @@ class Individuals:
             stale = torch.zeros_like(is_set)
             if action is None or action.function is not None:
                 parents = {
-                    parent: (source and source(parent, name) or world).values[parent]
+                    parent: (reference if reference and (parent, name) in held else world).values[
+                        parent
+                    ]
                     for parent in mechanism.parent_kinds
                 }
                 stale = is_missing(value)

@@ -14,14 +14,15 @@ from elsewise.views.style import BLUE, GREY, literal, panels
 def draw_histograms(
     observed: pd.DataFrame, sampled: pd.DataFrame, kinds: Mapping[str, Kind]
 ) -> Figure:
-    names = [name for name in kinds if name in observed and name in sampled]
-    columns = min(3, len(names))
-    figure, axes = panels(math.ceil(len(names) / columns), columns, 3.2, 2.3)
+    """Both frames hold codes."""
+    names = [name for name in kinds if name in observed and observed[name].notna().any()]
+    columns = min(3, len(names)) or 1
+    figure, axes = panels(math.ceil(len(names) / columns) or 1, columns, 3.2, 2.3)
     for panel in axes.flat[len(names) :]:
         panel.axis("off")
     for panel, name in zip(axes.flat, names, strict=False):
         kind = kinds[name]
-        seen, drawn = (kind.encode(name, frame[name].dropna()) for frame in (observed, sampled))
+        seen, drawn = (frame[name].dropna() for frame in (observed, sampled))
         low, high = np.quantile(np.concatenate([seen, drawn]), [0.001, 0.999])
         bins = np.linspace(low, high, 31)
         if kind.has_labels:

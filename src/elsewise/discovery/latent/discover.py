@@ -24,10 +24,11 @@ from elsewise.discovery.observed import SCORES, check_size
 from elsewise.discovery.variational import thresholded
 from elsewise.errors import InputError, check_known, warn
 from elsewise.mechanisms import LinearGaussian
+from elsewise.randomness import numpy_generator
 from elsewise.scm.averaged import AveragedModel
 from elsewise.scm.fitting import deadline_after
 
-_ENCODER_SHARE = {"image": 0.25, "vector": 0.5}
+_ENCODER_SHARE = {"image": 0.25, "vector": 0.8}
 _LINEAR_MISFIT = 1e-3
 
 
@@ -53,7 +54,7 @@ def discover_latent(
         time_limit: A ceiling in seconds on the networks: the encoder and the generator of x.
         score: "linear", "nonlinear" or "auto", as in `discover`.
     """
-    deadline, generator = deadline_after(time_limit), np.random.default_rng(seed)
+    deadline, generator = deadline_after(time_limit), numpy_generator(seed)
     check_known([mixing], ("auto", "linear", "neural"), "the mixings")
     check_known([score], SCORES, "the scores")
     experiments = Experiments.checked(x, intervened, values)
@@ -82,7 +83,7 @@ def discover_latent(
     hidden = Hidden(
         names, recovery.reader, recovery.identified, recovery.has_units & recovery.identified
     )
-    is_eager = experiments.kind.name == "image"
+    is_eager = experiments.kind.name == "image" and time_limit is not None
     kept = experiments if is_eager else replace(experiments, x=experiments.x.copy())
     seconds = None if math.isinf(deadline) else max(deadline - time.monotonic(), 1e-3)
     posterior = LatentPosterior(

@@ -74,6 +74,9 @@ class LatentModel(CausalModel):
         super().__init__(state)
         self.hidden = hidden
 
+    def can_set(self, name: str) -> bool:
+        return super().can_set(name) and bool(self.hidden.identified.get(name, True))
+
     def _actions(self, do: Do | None, index: pd.Index) -> Interventions:
         self.hidden.check(do if isinstance(do, Mapping) else {})
         return super()._actions(do, index)

@@ -1,6 +1,8 @@
 """Neural unmixing: an encoder learns each variable from the rows where it was set."""
 
 import time
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -21,10 +23,11 @@ from elsewise.mechanisms.base import Rows, Stage
 from elsewise.mechanisms.networks.encoders import ArrayEncoder, hidden_matrices
 from elsewise.mechanisms.networks.predictor import training_steps
 from elsewise.randomness import seeded
-from elsewise.scm.training import run_stage
+from elsewise.scm.training import run_stage, share_of
 
 _FEWEST_HELD_OUT = 8
-_HOPELESS_QUALITY = 0.3
+_SCOUT_EFFORT = 0.25
+_HOPELESS_QUALITY = 0.5
 _MOST_COMPONENTS = 256
 
 
@@ -59,10 +62,15 @@ def neural_recovery(
     }
     now = time.monotonic()
     with seeded(seed, "encoder"):
-        scout, quality = _trained(experiments, is_read, held_out, 0.22, now + (deadline - now) / 5)
+        scout, quality = _trained(
+            experiments, is_read, held_out, _SCOUT_EFFORT, now + (deadline - now) / 5
+        )
         # A variable that does not show in x could only be memorised, at the others' expense.
-        if (is_hopeful := quality > _HOPELESS_QUALITY).any():
-            is_read = is_hopeful
+        if (is_hopeful := quality > _HOPELESS_QUALITY).any() and (is_hopeful != is_read).any():
+            is_read, now = is_hopeful, time.monotonic()
+            scout, _ = _trained(
+                experiments, is_read, held_out, _SCOUT_EFFORT, now + (deadline - now) / 5
+            )
         reader, final = _trained(experiments, is_read, held_out, 1.0, deadline)
     readings, second_opinion = reader(experiments.x), scout(experiments.x)
     error = np.zeros(hidden)
@@ -110,10 +118,13 @@ def _trained(
         Rows(x, {"values": standard}, np.arange(len(x))),
         _Training(kind, int(wanted.sum())),
     )
-    useful = ~np.isnan(standard).all(1) | (training.decoder is not None)
-    train, test = rows[useful & ~held_out], rows[useful & held_out]
+    labelled = ~np.isnan(standard).all(1)
+    train, test = rows[labelled & ~held_out], rows[labelled & held_out]
     training.start(train)
-    run_stage(training, "the encoder", training.stage(len(train), effort), train, test, deadline)
+    stages = training.stages(len(train), effort)
+    for position, stage in enumerate(stages):
+        own = rows[~held_out] if position else train
+        run_stage(training, "the encoder", stage, own, test, share_of(deadline, stages[position:]))
     reader = Reader(
         experiments.kind,
         np.eye(len(wanted))[wanted],
@@ -138,7 +149,8 @@ class _Training(nn.Module):
     """The encoder; and for vectors a decoder, which must rebuild x from the encoder's outputs.
 
     Rebuilding teaches the encoder about rows where a variable was not set. It would mislead for
-    images, most of whose content the variables do not explain.
+    images, most of whose content the variables do not explain. It comes second, and has to prove
+    itself: from scratch, the pair can settle on another code for each experimental condition.
     """
 
     def __init__(self, kind: Kind, hidden: int) -> None:
@@ -157,35 +169,57 @@ class _Training(nn.Module):
             partial = scaling.spread**0.3
             scaling.spread = partial * (scaling.spread / partial).square().mean().sqrt()
 
-    def stage(self, rows: int, effort: float) -> Stage:
-        steps, batch_size = training_steps(rows, 40), 64
-        ends = [
-            end
-            for part in (self.encoder, self.decoder)
-            if part
-            for end in (part.shortcut, part.head[-1])
-        ]
-        if self.decoder is not None:
-            steps, batch_size = min(4000, max(400, rows // 4)), min(512, max(32, rows // 8))
-        return Stage(
-            self.loss,
-            self,
-            int(effort * steps),
-            batch_size,
-            2e-3,
-            hidden_matrices(self, ends),
-            heavy=True,
-        )
+    def stages(self, rows: int, effort: float) -> list[Stage]:
+        def stage(
+            loss: Callable[[Rows], Tensor],
+            module: nn.Module,
+            steps: float,
+            batch_size: int,
+            rate: float,
+        ) -> Stage:
+            ends = [
+                end
+                for part in (self.encoder, self.decoder)
+                if part
+                for end in (part.shortcut, part.head[-1])
+            ]
+            matrices = hidden_matrices(module, ends)
+            return Stage(
+                loss,
+                module,
+                int(effort * steps),
+                batch_size,
+                rate,
+                matrices,
+                share=steps,
+                heavy=True,
+                criterion=self.miss,
+            )
 
-    def loss(self, rows: Rows) -> Tensor:
-        output, values = self.encoder(rows.value), rows.parents["values"].float()
-        completed = torch.where(values.isnan(), output, values.nan_to_num())
-        loss = nn.functional.smooth_l1_loss(output, completed, reduction="none", beta=0.2).mean(1)
         if self.decoder is None:
-            return loss
-        return loss + 2 * (
+            return [stage(self.miss, self.encoder, training_steps(rows, 40), 64, 2e-3)]
+        steps, batch_size = min(5000, max(600, rows // 2)), min(512, max(32, rows // 8))
+        joint = replace(
+            stage(self.miss_and_rebuild, self, steps, batch_size, 2e-3), must_prove=True
+        )
+        return [stage(self.miss, self.encoder, max(500, steps / 5), batch_size, 2e-3), joint]
+
+    def miss(self, rows: Rows) -> Tensor:
+        return self._against_values(rows)[0]
+
+    def miss_and_rebuild(self, rows: Rows) -> Tensor:
+        assert self.decoder is not None
+        miss, completed = self._against_values(rows)
+        return miss + 2 * (
             self.decoder(completed) - self.encoder.scaling(rows.value)
         ).square().mean(1)
+
+    def _against_values(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        output, values = self.encoder(rows.value), rows.parents["values"].float()
+        completed = torch.where(values.isnan(), output, values.nan_to_num())
+        return nn.functional.smooth_l1_loss(output, completed, reduction="none", beta=0.2).mean(
+            1
+        ), completed
 
 
 def _components(x: np.ndarray) -> np.ndarray:

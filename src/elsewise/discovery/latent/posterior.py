@@ -45,7 +45,7 @@ class LatentPosterior(GraphPosterior):
     def model(self) -> LatentModel:
         """An SCM averaged over graphs, in which the observation is called "image" or "x".
 
-        For vectors it is fitted when first needed.
+        It is fitted when first needed, unless discovery was given images and a time limit.
         """
         model = self._make_model()
         del self._make_model  # It holds the training data.

@@ -1,0 +1,164 @@
+"""Composition, reversibility and effectiveness (Monteiro et al. 2023), for images and vectors."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elsewise.checks.findings import (
+    COMPOSITION,
+    EFFECTIVENESS,
+    FLAGGED,
+    PASSED,
+    REVERSIBILITY,
+    UNTESTED,
+    Finding,
+)
+from elsewise.data.dataset import Dataset
+from elsewise.mechanisms.arrays import ArrayMechanism
+from elsewise.mechanisms.base import Rows, as_tensor, take
+from elsewise.mechanisms.networks.predictor import Predictor
+from elsewise.scm.model import CausalModel
+from elsewise.scm.training import run_stage
+from elsewise.scm.worlds import World
+
+_FEWEST_ROWS, _MOST_TESTED = 60, 200
+_LIMIT = 0.5
+_UNREADABLE = 0.75
+_SHOWN = 8
+
+
+@dataclass
+class ArrayChecks:
+    """`examples` are labelled rows of images, for the report."""
+
+    findings: list[Finding] = field(default_factory=list)
+    examples: list[tuple[str, np.ndarray]] = field(default_factory=list)
+
+
+def check_array(model: CausalModel, data: Dataset, seen: World, name: str) -> ArrayChecks:
+    mechanism = model.mechanisms[name]
+    usable = seen.usable(name, mechanism.parent_kinds).nonzero()[:, 0]
+    if len(usable) < _FEWEST_ROWS:
+        message = f"It needs {_FEWEST_ROWS} usable rows, and has {len(usable)}."
+        return ArrayChecks([Finding(EFFECTIVENESS, name, UNTESTED, np.nan, _LIMIT, message)])
+    usable = usable[torch.randperm(len(usable))]
+    tested, rest = usable.tensor_split([min(_MOST_TESTED, len(usable) // 4)])
+    checks = ArrayChecks(
+        examples=[("observed", mechanism.kind.decode(seen.values[name][tested[:_SHOWN]].numpy()))]
+    )
+    if isinstance(mechanism, ArrayMechanism):
+        with torch.no_grad():
+            checks.findings += _round_trips(mechanism, seen[tested], checks.examples)
+    if any(not kind.is_array for kind in mechanism.parent_kinds.values()):
+        checks.findings += _effectiveness(model, data, seen, name, tested, rest, checks.examples)
+    return checks
+
+
+def _round_trips(
+    mechanism: ArrayMechanism, seen: World, examples: list[tuple[str, np.ndarray]]
+) -> Iterator[Finding]:
+    """Without the residual, and without skipping unchanged parents: with those, both are exact."""
+    value, parents = (
+        seen.values[mechanism.name],
+        {name: seen.values[name] for name in mechanism.parent_kinds},
+    )
+    others = take(parents, torch.arange(len(value)).roll(1))
+
+    def move(start: Tensor, before: dict[str, Tensor], after: dict[str, Tensor]) -> Tensor:
+        return mechanism.generate(
+            mechanism.without_residual(mechanism.abduct(start, before)), after
+        )
+
+    between_cases = float((value - value.roll(1, 0)).abs().mean()) or 1.0
+    trips = {
+        COMPOSITION: ("rebuilt", "Rebuilding a case from its noise", move(value, parents, parents)),
+        REVERSIBILITY: (
+            "there and back",
+            "Changing its parents and changing them back",
+            move(move(value, parents, others), others, parents),
+        ),
+    }
+    for check, (label, action, result) in trips.items():
+        error = float((result - value).abs().mean())
+        examples.append((label, mechanism.kind.decode(result[:_SHOWN].numpy())))
+        message = (
+            f"{action} moves it by {error:.3g} on average; two cases differ by {between_cases:.3g}."
+        )
+        yield Finding(
+            check,
+            mechanism.name,
+            FLAGGED if error / between_cases > _LIMIT else PASSED,
+            error / between_cases,
+            _LIMIT,
+            message,
+        )
+
+
+def _effectiveness(
+    model: CausalModel,
+    data: Dataset,
+    seen: World,
+    name: str,
+    tested: Tensor,
+    rest: Tensor,
+    examples: list[tuple[str, np.ndarray]],
+) -> Iterator[Finding]:
+    mechanism = model.mechanisms[name]
+    targets = {parent: kind for parent, kind in mechanism.parent_kinds.items() if not kind.is_array}
+    real = Rows(
+        seen.values[name].numpy(),
+        {parent: seen.values[parent].numpy() for parent in targets},
+        rest.numpy(),
+    )
+    # A judge of its own, which has seen real cases only and none of those it is to score.
+    judge, held_out = Predictor(mechanism.kind, targets), len(real) // 8
+    judge.start(real)
+    run_stage(
+        judge,
+        f"a judge for {name}",
+        judge.stage(len(real)),
+        real[held_out:],
+        real[:held_out],
+        math.inf,
+    )
+
+    @torch.no_grad()
+    def miss(images: Tensor, parent: str, wanted: Tensor) -> float:
+        reading = judge.best_guesses(judge(images))[parent]
+        return float(
+            (reading != wanted).double().mean()
+            if targets[parent].name == "categorical"
+            else (reading - wanted).abs().mean()
+        )
+
+    for parent, kind in targets.items():
+        own, subject = seen.values[parent][tested], f"{parent} on {name}"
+        floor, unchanged = (
+            miss(seen.values[name][tested], parent, wanted) for wanted in (own, own.roll(1))
+        )
+        if floor >= _UNREADABLE * unchanged or not model.can_set(parent):
+            yield Finding(
+                EFFECTIVENESS,
+                subject,
+                UNTESTED,
+                np.nan,
+                _LIMIT,
+                f"{parent!r} cannot be read well enough off real cases.",
+            )
+            continue
+        with warnings.catch_warnings(action="ignore"):
+            edited = model.counterfactual(
+                data[tested.numpy()], {parent: np.asarray(kind.decode(own.roll(1).numpy()))}
+            )[name]
+        examples.append((f"{parent} of the\ncase to the left", edited[:_SHOWN]))
+        missed = miss(as_tensor(edited), parent, own.roll(1))
+        left = (missed - floor) / (unchanged - floor)
+        message = f"The judge's reading misses the value asked for by {missed:.3g}; by {floor:.3g} on real cases, and {unchanged:.3g} with no edit."
+        yield Finding(
+            EFFECTIVENESS, subject, FLAGGED if left > _LIMIT else PASSED, left, _LIMIT, message
+        )

@@ -1,0 +1,75 @@
+"""From pixels to a graph to counterfactual images."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from elsewise.data.graphs import as_graph
+from elsewise.demo.digits import SHOWN, comparison
+from elsewise.discovery.latent.discover import discover_latent
+from elsewise.simulate.digits import Digits, pen_scm, pen_settings
+from elsewise.views.data import draw_images
+from elsewise.views.graphs import draw_graph
+from elsewise.views.notebook import posterior_sections
+from elsewise.views.page import Section, write_page
+
+GRAPH = "thickness -> intensity, slant; slant -> shift"
+
+
+def run(folder: Path, time_limit: float, rows: int) -> Path:
+    """Returns the page's path."""
+    folder.mkdir(parents=True, exist_ok=True)
+    train_cases, test_cases = Digits.split(pen_scm(GRAPH), rows, min(200, rows))
+    settings = pen_settings(rows)
+    train, test, values = train_cases.render(settings), test_cases.render(), pd.DataFrame(settings)
+    hidden = discover_latent(
+        train["image"], intervened=values.notna(), values=values, time_limit=time_limit
+    )
+    hidden.save(folder / "latent.safetensors")
+    np.savez_compressed(
+        folder / "latent.npz",
+        image=train["image"],
+        names=list(values),
+        intervened=values.notna(),
+        values=values,
+    )
+    targets = [
+        "\n".join(values.columns[was_set]) or "nothing"
+        for was_set in values.notna().to_numpy()[:SHOWN]
+    ]
+    sections = [
+        Section(
+            "What the model saw",
+            "Images, and for each the hidden variables that an experiment set, with their values. It saw no other value of them.",
+            [draw_images([("set above", train["image"][:SHOWN])], targets)],
+        ),
+        Section("The true graph", "Kept from the model.", [draw_graph(as_graph(GRAPH))]),
+        *posterior_sections(hidden),
+    ]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*extrapolation")
+        for name, text in {
+            "thickness": "All three of its effects follow.",
+            "slant": "Only shift follows.",
+        }.items():
+            if hidden.identified[name]:
+                do = {name: np.roll(test[name], 1)}
+                answer, truth = (
+                    hidden.counterfactual(test["image"], do),
+                    test_cases.render(do)["image"],
+                )
+                sections.append(
+                    comparison(
+                        name,
+                        do[name],
+                        test["image"],
+                        answer,
+                        truth,
+                        f"From the image alone. {text}",
+                    )
+                )
+    lead = f"Four hidden variables and their causal graph, found just now in {rows:,} redrawn MNIST digits (LeCun, Cortes and Burges)."
+    write_page(folder / "latent.html", "From pixels to a graph to counterfactuals", lead, sections)
+    return folder / "latent.html"

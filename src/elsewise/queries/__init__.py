@@ -1,0 +1,1 @@
+"""Questions about effects, mediation, causation and blame, over the one counterfactual loop."""

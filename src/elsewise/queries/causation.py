@@ -1,0 +1,84 @@
+"""Probabilities of necessity and sufficiency."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from elsewise.data.dataset import Data
+from elsewise.errors import InputError
+from elsewise.queries.answers import Answer, population_mean
+from elsewise.queries.outcomes import Outcomes
+from elsewise.scm.model import CausalModel
+
+
+def probabilities_of_causation(
+    model: CausalModel,
+    data: Data,
+    outcome: str,
+    treatment: str,
+    treated: Any = 1,
+    control: Any = 0,
+    *,
+    event: Any = None,
+    draws: int | None = None,
+    level: float = 0.9,
+    seed: int = 0,
+) -> Answer:
+    """Three probabilities over the cases in `data`, beside their bounds (Tian and Pearl 2000).
+
+    - necessity: among the treated with the outcome, that under control they would not have had it;
+    - sufficiency: among controls without it, that if treated they would have had it;
+    - both: among all, that they would have it if treated and not otherwise.
+
+    An estimate rests on how the mechanism couples the two worlds, which no data can test.
+    `lower_bound` and `upper_bound` hold under any coupling.
+    """
+    outcomes = Outcomes(model, data, outcome, event, draws, level, seed, also=[treatment])
+    if not model.kinds[treatment].has_labels:
+        raise InputError(
+            f"{treatment!r} is {model.kinds[treatment]}, but the treatment must be categorical or ordinal."
+        )
+    with_it, without = outcomes.under({treatment: treated}), outcomes.under({treatment: control})
+    if not np.isin([with_it, without], (0, 1)).all():
+        raise InputError(
+            f"{outcome!r} is not yes or no. Say what counts with event=: a label, or a function such as lambda y: y > 0."
+        )
+    received = (
+        outcomes.cohort.gather([world.values[treatment] for world in outcomes.worlds(None)])
+        .numpy()
+        .reshape(with_it.shape)
+    )
+    is_treated, is_control = (
+        received == code for code in model.kinds[treatment].encode(treatment, [treated, control])
+    )
+
+    def bounds(group: np.ndarray) -> np.ndarray:
+        """Fréchet's, on how many of `group` the treatment decides the outcome for."""
+        yes_if_treated, no_if_not = with_it[group].sum(), (1 - without[group]).sum()
+        return np.array(
+            [max(0, yes_if_treated + no_if_not - group.sum()), min(yes_if_treated, no_if_not)]
+        )
+
+    questions = {
+        "necessity": (is_treated & (with_it == 1), bounds(is_treated)),
+        "sufficiency": (is_control & (without == 0), bounds(is_control)),
+        "both": (
+            np.ones_like(is_treated),
+            sum(map(bounds, (is_treated, is_control, ~is_treated & ~is_control))),
+        ),
+    }
+    table = pd.DataFrame(
+        {
+            name: population_mean(with_it * (1 - without), level, among)
+            for name, (among, _) in questions.items()
+        }
+    ).T
+    table[["lower_bound", "upper_bound"]] = [
+        ends / (among.sum() or np.nan) for among, ends in questions.values()
+    ]
+    return Answer(
+        f"Probabilities that {treatment} = {treated}, not {control}, causes {outcomes.label}",
+        table.clip(0, 1),
+        level,
+    )

@@ -1,0 +1,145 @@
+"""Average, conditional and individual effects, and dose-response curves."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from elsewise.data.dataset import Data, Dataset
+from elsewise.data.graphs import GraphLike
+from elsewise.errors import InputError, check_known
+from elsewise.queries.answers import Answer, interval, population_mean
+from elsewise.queries.outcomes import Outcomes, described
+from elsewise.scm.interventions import Do
+from elsewise.scm.model import CausalModel
+
+_CURVE_POINTS = 15
+
+
+def effect(
+    model: CausalModel,
+    data: Data,
+    outcome: str,
+    do: Do,
+    versus: Do | None = None,
+    *,
+    by: str | None = None,
+    paths: GraphLike | None = None,
+    event: Any = None,
+    draws: int | None = None,
+    level: float = 0.9,
+    seed: int = 0,
+) -> Answer:
+    """The mean of `outcome` under `do`, less its mean under `versus`, over the cases in `data`.
+
+    Args:
+        versus: By default, the cases as observed.
+        by: A column to give the effect for each level of; a continuous one is cut into quartiles.
+        paths: Only these edges carry the change, such as "dose -> pressure -> stroke".
+        event: A label to count, or a function of the outcome's values.
+    """
+    outcomes = Outcomes(model, data, outcome, event, draws, level, seed)
+    groups = (
+        pd.Series("all", range(len(outcomes.data)), "category")
+        if by is None
+        else _groups(outcomes.data, by)
+    )
+    change = _change(outcomes, do, versus, paths)
+    table = pd.DataFrame(
+        {
+            str(group): population_mean(change[groups == group], level)
+            for group in groups.cat.categories
+        }
+    ).T
+    return Answer(
+        f"Effect on {outcomes.label} of {described(do)} versus {described(versus)}",
+        table.rename_axis(by),
+        level,
+    )
+
+
+def individual_effects(
+    model: CausalModel,
+    data: Data,
+    outcome: str,
+    do: Do,
+    versus: Do | None = None,
+    *,
+    paths: GraphLike | None = None,
+    event: Any = None,
+    draws: int | None = None,
+    level: float = 0.9,
+    seed: int = 0,
+) -> Answer:
+    """As `effect`, for each case."""
+    outcomes = Outcomes(model, data, outcome, event, draws, level, seed, entries=2_000_000)
+    table = pd.DataFrame(interval(_change(outcomes, do, versus, paths), level), outcomes.data.index)
+    return Answer(
+        f"Each case's effect on {outcomes.label} of {described(do)} versus {described(versus)}",
+        table,
+        level,
+    )
+
+
+def dose_response(
+    model: CausalModel,
+    data: Data,
+    outcome: str,
+    treatment: str,
+    doses: Iterable[Any] | None = None,
+    *,
+    event: Any = None,
+    draws: int | None = None,
+    level: float = 0.9,
+    seed: int = 0,
+) -> Answer:
+    """The mean of `outcome` over the cases in `data`, had they all had each of the `doses`.
+
+    The default doses are a category's labels, or span the middle 90% of the treatment's values.
+    """
+    outcomes = Outcomes(model, data, outcome, event, draws, level, seed)
+    check_known([treatment], model.kinds, "the graph")
+    kind = model.kinds[treatment]
+    if kind.is_array:
+        raise InputError(f"{treatment!r} is an {kind}, which has no doses. Use effect.")
+    if doses is None and not kind.has_labels:
+        seen = (
+            kind.encode(treatment, outcomes.data[treatment])
+            if treatment in outcomes.data
+            else np.zeros(0)
+        )
+        seen = seen[~np.isnan(seen)]
+        low, high = (
+            np.quantile(seen, [0.05, 0.95])
+            if len(seen) >= 20
+            else model.state.ranges.get(treatment, (-2, 2))
+        )
+        doses = np.unique(kind.decode(np.linspace(low, high, _CURVE_POINTS)))
+    doses = list(kind.labels if doses is None else doses)
+    table = pd.DataFrame(
+        [population_mean(outcomes.under({treatment: dose}), level) for dose in doses],
+        pd.Index(doses, name=treatment),
+    )
+    return Answer(
+        f"Mean of {outcomes.label} at each {treatment}", table, level, is_curve=not kind.has_labels
+    )
+
+
+def _change(outcomes: Outcomes, do: Do, versus: Do | None, paths: GraphLike | None) -> np.ndarray:
+    reference = outcomes.worlds(versus)
+    held = () if paths is None else outcomes.model._edges_off(paths, do)
+    return outcomes.of(outcomes.worlds(do, reference, held)) - outcomes.of(reference)
+
+
+def _groups(data: Dataset, by: str) -> pd.Series:
+    kind = data.kind(by)
+    if kind.is_array:
+        raise InputError(f"Cannot group by {by!r}, which is an {kind}. Name a column.")
+    column = pd.Series(data[by])
+    groups = (
+        pd.Categorical(column, kind.labels)
+        if kind.has_labels
+        else pd.qcut(column, 4, duplicates="drop")
+    )
+    return pd.Series(groups).cat.remove_unused_categories()

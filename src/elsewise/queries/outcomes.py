@@ -1,0 +1,118 @@
+"""One variable of the same cases, in any world that a question asks for."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+
+from elsewise.data.dataset import Data, as_dataset
+from elsewise.errors import InputError, check_known, check_level, warn
+from elsewise.scm.interventions import Do
+from elsewise.scm.model import CausalModel
+from elsewise.scm.worlds import World
+
+_ENTRIES, _MOST_DRAWS = 200_000, 200
+
+
+class Outcomes:
+    """The noise is recovered once, so each further world costs one pass over the outcome's causes.
+
+    Args:
+        event: Turns the outcome into a number: a label to count, or a function of its values.
+        entries: About how many rows × draws to take by default.
+        also: Other variables that the question reads.
+    """
+
+    def __init__(
+        self,
+        model: CausalModel,
+        data: Data,
+        outcome: str,
+        event: Any,
+        draws: int | None,
+        level: float,
+        seed: int,
+        entries: int = _ENTRIES,
+        also: Collection[str] = (),
+    ) -> None:
+        if not isinstance(model, CausalModel):
+            raise InputError(
+                f"Expected a fitted model, not {type(model).__name__}. From a posterior, call .fit(data)."
+            )
+        check_level(level)
+        check_known([outcome, *also], model.kinds, "the graph")
+        self.model, self.data, self.name, self.kind, self.event = (
+            model,
+            as_dataset(data),
+            outcome,
+            model.kinds[outcome],
+            event,
+        )
+        if event is None and not self.kind.is_numeric:
+            raise InputError(
+                f"{outcome!r} is {self.kind}, not a number. Say what to count with event=: a label or a function."
+            )
+        if event is not None and not callable(event):
+            self.kind.encode(outcome, [event])
+        members = len(model.state.members)
+        if members == 1 and model.rows_used.any():
+            warn(
+                "These intervals leave out the uncertainty of the fit itself. Fit with ensemble= to include it."
+            )
+        self.draws = (
+            min(_MOST_DRAWS, max(min(members, 20), entries // max(1, len(self.data))))
+            if draws is None
+            else draws
+        )
+        with torch.no_grad():
+            self.cohort = model._cohort(self.data, self.draws, seed).leading_to(outcome, *also)
+
+    @torch.no_grad()
+    def worlds(
+        self,
+        do: Do | None,
+        reference: list[World] | None = None,
+        held: Collection[tuple[str, str]] = (),
+    ) -> list[World]:
+        """The `held` edges carry their values from `reference`."""
+        return self.model._worlds(
+            self.cohort, self.model._actions(do, self.data.index), self.data.index, reference, held
+        )
+
+    def of(self, worlds: list[World]) -> np.ndarray:
+        """(rows, draws)."""
+        return self.numbers(
+            self.cohort.gather([world.values[self.name] for world in worlds])
+        ).reshape(-1, self.draws)
+
+    def under(self, do: Do | None) -> np.ndarray:
+        return self.of(self.worlds(do))
+
+    def numbers(self, codes: torch.Tensor) -> np.ndarray:
+        values = np.asarray(self.kind.decode(codes.contiguous().numpy()))
+        if self.event is not None:
+            values = (
+                np.asarray(self.event(values)) if callable(self.event) else values == self.event
+            )
+        if values.shape != (len(codes),) or values.dtype.kind in "US":
+            raise InputError(f"event must give one number for each value of {self.name!r}.")
+        return values.astype(float)
+
+    @property
+    def label(self) -> str:
+        if self.event is None:
+            return self.name
+        return (
+            f"the event in {self.name}"
+            if callable(self.event)
+            else f"P({self.name} = {self.event})"
+        )
+
+
+def described(do: Do | None) -> str:
+    settings = [
+        f"{name} = {value}" if np.isscalar(value) else f"a change in {name}"
+        for name, value in (do or {}).items()
+    ]
+    return ", ".join(settings) or "as observed"

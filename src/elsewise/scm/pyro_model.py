@@ -1,0 +1,149 @@
+"""A fitted model as a Pyro program. Importing this needs the `peers` extra."""
+
+import contextlib
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import pyro
+import torch
+from pyro.distributions import TorchDistribution, TransformedDistribution, constraints
+from torch import Tensor
+
+from elsewise.mechanisms import Mechanism
+from elsewise.mechanisms.base import Parents
+from elsewise.randomness import seeded
+from elsewise.scm.worlds import Equations
+
+
+def pyro_model(equations: Equations) -> Callable[..., dict[str, Tensor]]:
+    frozen = {
+        name: copy.deepcopy(mechanism).requires_grad_(False)
+        for name, mechanism in equations.items()
+    }
+
+    def model(rows: int | None = None) -> dict[str, Tensor]:
+        values: dict[str, Tensor] = {}
+        with contextlib.nullcontext() if rows is None else pyro.plate("rows", rows, dim=-1):
+            for name, mechanism in frozen.items():
+                parents = {
+                    parent: torch.as_tensor(values[parent]) for parent in mechanism.parent_kinds
+                }
+                noise = _Noise(mechanism, _plate_shape())
+                values[name] = pyro.sample(name, _Variable(noise, _Equation(mechanism, parents)))
+        return values
+
+    return model
+
+
+def _plate_shape() -> torch.Size:
+    """Of the ordinary plates around a site, which leave out ChiRho's worlds."""
+    frames = (frame for frame in pyro.poutine.runtime.get_plates() if frame.dim is not None)
+    return torch.broadcast_shapes(*((frame.size, *[1] * (-frame.dim - 1)) for frame in frames))  # type: ignore[operator]
+
+
+def _noise_shape(mechanism: Mechanism) -> torch.Size:
+    with seeded(0):
+        return mechanism.sample_noise(1).shape[1:]
+
+
+class _Noise(TorchDistribution):
+    arg_constraints: dict[str, Any] = {}
+    has_rsample = True
+
+    def __init__(self, mechanism: Mechanism, batch_shape: tuple[int, ...] = ()) -> None:
+        self.mechanism = mechanism
+        super().__init__(torch.Size(batch_shape), _noise_shape(mechanism), validate_args=False)
+
+    @constraints.dependent_property(is_discrete=False)
+    def support(self) -> Any:
+        return constraints.independent(constraints.real, len(self.event_shape))
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "_Noise":
+        return _Noise(self.mechanism, batch_shape)
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        shape = torch.Size([*sample_shape, *self.batch_shape])
+        return self.mechanism.sample_noise(shape.numel()).view((*shape, *self.event_shape))
+
+    def log_prob(self, noise: Tensor) -> Tensor:
+        batch = noise.shape[: noise.ndim - len(self.event_shape)]
+        return self.mechanism.noise_log_prob(noise.reshape(-1, *self.event_shape)).view(batch)
+
+
+class _Equation(torch.distributions.Transform):
+    """Noise to value, given the parents."""
+
+    bijective = True
+
+    def __init__(self, mechanism: Mechanism, parents: Parents) -> None:
+        super().__init__()
+        self.mechanism, self.parents = mechanism, parents
+        self.noise_shape, self.value_shape = _noise_shape(mechanism), mechanism.kind.shape
+        self.domain, self.codomain = (
+            constraints.independent(constraints.real, len(shape))
+            for shape in (self.noise_shape, self.value_shape)
+        )
+
+    def forward_shape(self, shape: Any) -> torch.Size:
+        return torch.Size([*shape[: len(shape) - len(self.noise_shape)], *self.value_shape])
+
+    def inverse_shape(self, shape: Any) -> torch.Size:
+        return torch.Size([*shape[: len(shape) - len(self.value_shape)], *self.noise_shape])
+
+    def _call(self, noise: Tensor) -> Tensor:
+        return self.batched(self.mechanism.generate, noise, self.noise_shape)
+
+    def _inverse(self, value: Tensor) -> Tensor:
+        return self.batched(self.mechanism.abduct, value.double(), self.value_shape)
+
+    def log_abs_det_jacobian(self, noise: Tensor, value: Tensor) -> Tensor:
+        return _Noise(self.mechanism).log_prob(noise) - self.batched(
+            self.mechanism.log_prob, value.double(), self.value_shape
+        )
+
+    def batched(
+        self, function: Callable[[Tensor, Parents], Tensor], tensor: Tensor, event: tuple[int, ...]
+    ) -> Tensor:
+        """Pyro broadcasts over any batch shape; mechanisms take one row axis."""
+        events = {name: kind.shape for name, kind in self.mechanism.parent_kinds.items()}
+        given = [
+            (tensor, event),
+            *((self.parents[name].double(), own) for name, own in events.items()),
+        ]
+        batch = torch.broadcast_shapes(
+            *(value.shape[: value.ndim - len(own)] for value, own in given)
+        )
+        first, *parents = (value.expand((*batch, *own)).reshape(-1, *own) for value, own in given)
+        result = function(first, dict(zip(events, parents, strict=True)))
+        return result.reshape((*batch, *result.shape[1:]))
+
+
+class _Variable(TransformedDistribution):
+    """Its batch shape spans the parents' worlds, but its noise does not: all worlds share that."""
+
+    def __init__(
+        self, noise: _Noise, equation: _Equation, batch_shape: tuple[int, ...] = ()
+    ) -> None:
+        super().__init__(noise, [equation], validate_args=False)
+        kinds = equation.mechanism.parent_kinds
+        worlds = (
+            value.shape[: value.ndim - len(kinds[name].shape)]
+            for name, value in equation.parents.items()
+        )
+        self._batch_shape = torch.broadcast_shapes(noise.batch_shape, batch_shape, *worlds)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "_Variable":
+        return _Variable(self.base_dist, self.transforms[0], batch_shape)
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        plates = self.base_dist.batch_shape
+        noise = self.base_dist.expand([1] * (len(self.batch_shape) - len(plates)) + [*plates])
+        return self.transforms[0](noise.rsample(sample_shape)).expand(self.shape(sample_shape))
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.rsample(sample_shape).detach()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        (equation,) = self.transforms
+        return equation.batched(equation.mechanism.log_prob, value.double(), equation.value_shape)

@@ -1,0 +1,36 @@
+import re
+
+import pandas as pd
+from helpers import bars, mixed_frame
+
+import elsewise as ew
+
+NAME, LABEL = r"<script>$\bad{$</script>", r"<img src=x onerror=1> $\bad{$"
+
+
+def test_users_text_stays_text_everywhere(tmp_path):
+    frame = (
+        mixed_frame(300)[["site", "score"]].rename(columns={"score": NAME}).replace("north", LABEL)
+    )
+    model = ew.SCM([("site", NAME)]).fit(frame)
+    report = ew.check(model, frame)
+    report.save(tmp_path / "report.html")
+    shown = [
+        ew.Dataset(frame),
+        model,
+        ew.discover(frame),
+        report,
+        ew.effect(model, frame, NAME, {"site": LABEL}, by="site"),
+    ]
+    for html in [(tmp_path / "report.html").read_text(), *(thing._repr_html_() for thing in shown)]:
+        assert "&lt;script&gt;" in html and "<script" not in html and "<img src=x" not in html
+        assert set(re.findall(r'(?:src|href)="(\w+):', html)) <= {"data"}
+
+
+def test_images_and_unfitted_models_display():
+    assert bars(3)[0]._repr_html_().count("data:image/png") == 1
+    assert (
+        ew.SCM("a -> b")._repr_html_() is None
+        and repr(ew.SCM("a -> b")) == "SCM('a -> b'), not fitted"
+    )
+    assert "0 rows" in ew.Dataset(pd.DataFrame({"a": []}))._repr_html_()
