@@ -14,7 +14,7 @@ from elsewise.simulate.networks import RandomSCM
 
 
 def connected(variables, generator, bent):
-    """A random SCM in which the first variable reaches all others, so that every mechanism has work."""
+    """The first variable reaches all others, so that every mechanism has work."""
     truth = RandomSCM.draw(variables, 1, generator, bent=bent)
     for place, child in list(enumerate(truth.order))[1:]:
         if not truth.weights[:, child].any():
@@ -63,7 +63,7 @@ def speed():
 
 
 def faulty_cases(truth, outcome, train, generator, count):
-    """One cause's noise is pushed out by 5 standard deviations. Cases count if the outcome leaves 3."""
+    """One cause's noise moves by 5 standard deviations, and the outcome by more than 3."""
     causes = [
         truth.names.index(name) for name in sorted({outcome, *nx.ancestors(truth.graph, outcome)})
     ]

@@ -1,4 +1,4 @@
-"""The reference flow in its own setting, 14×14: do its sweeps raise one attribute and hold the other?
+"""The reference flow at 14×14: do its sweeps raise one attribute and hold the other?
 
 python benchmarks/reference_flow.py FOLDER [SECONDS]
 """

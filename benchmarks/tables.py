@@ -64,7 +64,8 @@ def main(auto_mpg):
     model = ew.SCM("weight, horsepower, modelyear, origin -> mpg").fit(cars)
     gain = model.counterfactual(cars, {"weight": lambda pounds: pounds - 500})["mpg"] - cars["mpg"]
     print(
-        f"\n500 lb less: mpg falls for {np.mean(gain < 0):.1%} of {len(cars)} cars; mean gain {gain.mean():.2f}"
+        f"\n500 lb less: mpg falls for {np.mean(gain < 0):.1%} of {len(cars)} cars; mean gain "
+        f"{gain.mean():.2f}"
     )
 
 

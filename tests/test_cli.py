@@ -85,7 +85,10 @@ def test_bad_input_exits_with_two_and_no_traceback(run, mixed_model, command, me
 
 
 def test_help_has_examples_and_loads_nothing_heavy():
-    script = "import sys, elsewise.cli as cli; cli.app(['fit', '--help'], standalone_mode=False); print(sorted({'torch', 'pandas'} & set(sys.modules)))"
+    script = (
+        "import sys, elsewise.cli as cli; cli.app(['fit', '--help'], standalone_mode=False); "
+        "print(sorted({'torch', 'pandas'} & set(sys.modules)))"
+    )
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert "Example: elsewise fit" in output and output.endswith("[]\n")
 

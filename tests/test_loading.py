@@ -1,4 +1,5 @@
 import json
+import lzma
 from pathlib import Path
 
 import numpy as np
@@ -6,8 +7,10 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 from helpers import bars, chain_frame, linear, mixed_frame
+from saved_examples import answers
 
 import elsewise as ew
+from elsewise.data.model_file import FORMAT_VERSION
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -71,3 +74,14 @@ def test_a_failed_save_leaves_the_earlier_file_whole(mixed_model, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == b"earlier" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", ["scm", "posterior", "averaged", "latent"])
+def test_files_of_every_format_keep_their_answers(version, name, tmp_path):
+    folder = SAVED / f"format-{version}"
+    (tmp_path / name).write_bytes(lzma.decompress((folder / f"{name}.safetensors.xz").read_bytes()))
+    expected = json.loads((folder / "answers.json").read_text())[name]
+    np.testing.assert_allclose(
+        answers(name, ew.load(tmp_path / name)), expected, rtol=2e-3, atol=2e-3
+    )

@@ -92,7 +92,8 @@ def _load_model(path: Path) -> Any:
     loaded = ew.load(path)
     if type(loaded) is ew.GraphPosterior:
         raise InputError(
-            f"{path} holds graphs, not a fitted model. Run: elsewise fit DATA --graph {path} --out MODEL"
+            f"{path} holds graphs, not a fitted model. Run: elsewise fit DATA --graph {path} "
+            "--out MODEL"
         )
     return getattr(loaded, "model", loaded)
 
@@ -202,7 +203,10 @@ def discover(
     out: Annotated[
         list[Path] | None,
         typer.Option(
-            help="Repeatable: .csv for edges; .png, .dot or .gml for the best graph; .html; else the posterior."
+            help=(
+                "Repeatable: .csv for edges; .png, .dot or .gml for the best graph; .html; else "
+                "the posterior."
+            )
         ),
     ] = None,
     method: Annotated[
@@ -229,7 +233,7 @@ def discover(
 ) -> None:
     """Find the probable causal graphs.
 
-    Example: elsewise discover cells.csv --intervened target --out graphs.safetensors --out graph.png
+    Example: elsewise discover cells.csv --intervened target --out graphs.safetensors
     """
     from elsewise.data.experiment_files import read_experiments
     from elsewise.views.exports import export_posterior

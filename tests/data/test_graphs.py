@@ -21,7 +21,8 @@ def test_a_graph_survives_a_file(tmp_path, ending):
     [
         (
             "a.dot",
-            "digraph G {\n node [shape=box]; // note\n a -> b -> c\n subgraph s { a -> {c d} }\n}\n",
+            "digraph G {\n node [shape=box]; // note\n a -> b -> c\n subgraph s { a -> {c d} "
+            "}\n}\n",
         ),
         ("a.csv", "Edges\n\nSource;Target\r\na;b\nb;c\na;c\na;d\n"),
         ("a.csv", "effect,cause\nb,a\nc,b\nc,a\nd,a\n"),

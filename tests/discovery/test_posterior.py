@@ -43,9 +43,9 @@ def test_each_family_is_fitted_once(monkeypatch):
 
 
 def test_the_middle_of_a_chain_is_the_best_experiment():
-    bits = ew.discover(chain_frame()).suggest()
-    assert bits.index[0] == "m" and bits["m"] == pytest.approx(np.log2(3), abs=0.2)
-    assert bits["x"] == pytest.approx(0.918, abs=0.2)
+    bits = ew.discover(chain_frame(), forbidden="x -> y; y -> x").suggest()
+    assert bits.index[0] == "m"
+    np.testing.assert_allclose(bits[["m", "x", "y"]], [np.log2(3), 0.918, 0.918], atol=0.03)
 
 
 def test_a_posterior_and_its_model_survive_files(tmp_path):

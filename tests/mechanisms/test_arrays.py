@@ -9,6 +9,7 @@ import elsewise as ew
 from elsewise.data.kinds import Kind
 from elsewise.mechanisms import CouplingFlow
 from elsewise.mechanisms.networks.conditional import EMBEDDING_SIZE, UNet
+from elsewise.mechanisms.networks.conditioning import ConditionalScaling
 from elsewise.metrics.images import image_error
 from elsewise.randomness import seeded
 
@@ -79,3 +80,17 @@ def test_the_coupling_flow_has_the_exact_likelihood(kind):
 def test_the_network_takes_any_image_size(shape):
     output = UNet(shape, outputs=2)(torch.zeros(1, *shape), torch.zeros(1, EMBEDDING_SIZE))
     assert output.shape == (1, 2 * shape[0], *shape[1:])
+
+
+def test_pose_and_brightness_that_parents_explain_come_out_exact():
+    x = torch.tensor(np.random.default_rng(0).uniform(-1, 1, (200, 3)))
+    gain, right, lean = (1 + x[:, 0] / 2, 3 * x[:, 1], x[:, 2] / 3)
+    rows, columns = torch.arange(24)[:, None] - 11.5, torch.arange(25) - 12
+    across = columns - right[:, None, None] - lean[:, None, None] * rows
+    images = (gain[:, None, None] * torch.exp(-(across**2) / 5 - rows**2 / 20) - 1e-3).clamp(min=0)
+    scaling = ConditionalScaling(Kind("image", shape=(24, 25)), 3)
+    scaling.start(images, x)
+    np.testing.assert_allclose(scaling.inverse(scaling(images, x), x), images, atol=1e-5)
+    np.testing.assert_allclose(
+        scaling.inverse(scaling(images, x), x.roll(1, 0)), images.roll(1, 0), atol=0.04
+    )

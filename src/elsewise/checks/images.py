@@ -158,7 +158,10 @@ def _effectiveness(
         examples.append((f"{parent} of the\ncase to the left", edited[:_SHOWN]))
         missed = miss(as_tensor(edited), parent, own.roll(1))
         left = (missed - floor) / (unchanged - floor)
-        message = f"The judge's reading misses the value asked for by {missed:.3g}; by {floor:.3g} on real cases, and {unchanged:.3g} with no edit."
+        message = (
+            f"The judge's reading misses the value asked for by {missed:.3g}; by {floor:.3g} on "
+            f"real cases, and {unchanged:.3g} with no edit."
+        )
         yield Finding(
             EFFECTIVENESS, subject, FLAGGED if left > _LIMIT else PASSED, left, _LIMIT, message
         )

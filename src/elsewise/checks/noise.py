@@ -105,7 +105,10 @@ def independence_findings(noises: Noises) -> Iterator[Finding]:
             worst = max(
                 results, key=lambda parent: (results[parent][1] == FLAGGED, results[parent][0])
             )
-            problem = f"Its noise depends on {worst!r}: the mechanism misses part of that parent's effect."
+            problem = (
+                f"Its noise depends on {worst!r}: the mechanism misses part of that parent's "
+                "effect."
+            )
             yield _finding(INDEPENDENCE, f"{name} and its parents", *results[worst], problem)
     pairs = {
         (first, second): _dependence(
@@ -160,7 +163,10 @@ def invariance_findings(noises: Noises) -> Iterator[Finding]:
                 ],
                 others,
             )
-            problem = f"Its mechanism differs between conditions, most where {listing([shifts.idxmax()])} is set: that experiment may hit it too."
+            problem = (
+                "Its mechanism differs between conditions, most where "
+                f"{listing([shifts.idxmax()])} is set: that experiment may hit it too."
+            )
             yield _finding(INVARIANCE, name, strength, verdict, problem)
 
 
@@ -197,11 +203,10 @@ def _predictive_summary(noises: Noises, name: str, usable: torch.Tensor) -> str:
             (chances.argmax(0) == value).double().mean(),
             value.long().bincount().max() / len(value),
         )
-        return (
-            summary
-            + f" Its parents predict it in {right:.0%} of rows; its commonest value has {commonest:.0%}."
-            * bool(parents)
-        )
+        return summary + (
+            f" Its parents predict it in {right:.0%} of rows; its commonest value has "
+            f"{commonest:.0%}."
+        ) * bool(parents)
     draws = torch.stack(
         [
             mechanism.generate(mechanism.sample_noise(len(rows)), parents)

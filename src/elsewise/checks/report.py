@@ -47,7 +47,10 @@ class Report:
     @property
     def summary(self) -> str:
         counts = self.findings["verdict"].value_counts()
-        return f"{len(self.findings)} checks: {', '.join(f'{count} {verdict}' for verdict, count in counts.sort_index().items())}."
+        return (
+            f"{len(self.findings)} checks: "
+            f"{', '.join(f'{count} {verdict}' for verdict, count in counts.sort_index().items())}."
+        )
 
     def save(self, path: str | Path) -> None:
         """Write one self-contained HTML page."""
@@ -75,14 +78,16 @@ def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
     """
     if not isinstance(model, CausalModel):
         raise InputError(
-            f"Expected a fitted model, not {type(model).__name__}. From a posterior, call .fit(data)."
+            f"Expected a fitted model, not {type(model).__name__}. From a posterior, call "
+            ".fit(data)."
         )
     data = as_dataset(data)
     if not len(data):
         raise InputError("The data has no rows.")
     if includes_training_rows := model.state.was_fitted_on_some_of(data):
         warn(
-            "The model was fitted on some of these rows, which flatters it. Check it on held-out rows."
+            "The model was fitted on some of these rows, which flatters it. Check it on held-out "
+            "rows."
         )
     most = min(
         _MOST_ROWS,
@@ -134,15 +139,27 @@ def _sampled_codes(model: CausalModel, seen: World, names: list[str], seed: int)
 
 def _assumptions(model: CausalModel) -> list[str]:
     kinds = {kind.name for kind in model.kinds.values()}
-    assumptions = {
-        "Each edge points the right way. A reversed edge between neighbours generally fits as well, and passes these checks.": True,
-        "No hidden variable causes two neighbours. Such confounding is absorbed into the edge between them, and passes too.": True,
-        "A case keeps its rank: had its parents been different, it would sit at the same quantile of each variable.": kinds
-        - {"categorical", "image", "vector"},
-        "A category changes only towards one that became relatively likelier (Gumbel-max). Other couplings fit equally well.": "categorical"
-        in kinds,
-        "What the network keeps of an image or vector, when parents change, is what would really have stayed.": kinds
-        & {"image", "vector"},
-        "Setting a variable changes nothing else directly, and the cases asked about are like those fitted on.": True,
-    }
-    return [text for text, applies in assumptions.items() if applies]
+    assumptions = [
+        "Each edge points the right way. A reversed edge between neighbours generally fits as "
+        "well, and passes these checks.",
+        "No hidden variable causes two neighbours. Such confounding is absorbed into the edge "
+        "between them, and passes too.",
+        "Setting a variable changes nothing else directly, and the cases asked about are like "
+        "those fitted on.",
+    ]
+    if kinds - {"categorical", "image", "vector"}:
+        assumptions.append(
+            "A case keeps its rank: had a variable's parents been different, the case would sit "
+            "at the same quantile of it."
+        )
+    if "categorical" in kinds:
+        assumptions.append(
+            "A category changes only towards one that became relatively likelier (Gumbel-max). "
+            "Other couplings fit equally well."
+        )
+    if kinds & {"image", "vector"}:
+        assumptions.append(
+            "What the network keeps of an image or vector, when its parents change, is what would "
+            "really have stayed."
+        )
+    return assumptions

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -149,7 +149,7 @@ class Dataset:
         return "\n".join([f"Dataset of {len(self):,} rows", *lines])
 
 
-Data = Dataset | pd.DataFrame
+Data: TypeAlias = Dataset | pd.DataFrame
 
 
 def as_dataset(data: Data) -> Dataset:

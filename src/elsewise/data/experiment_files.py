@@ -23,13 +23,15 @@ def read_experiments(path: Path, **options: Any) -> Dataset:
         key = "x" if "x" in file else "image"
         if absent := [name for name in (key, "names", "intervened") if name not in file]:
             raise InputError(
-                f"{path.name} lacks {listing(absent)}. It needs x or image, names and intervened, and may have values."
+                f"{path.name} lacks {listing(absent)}. It needs x or image, names and intervened, "
+                "and may have values."
             )
         x, names, mask = file[key], file["names"].astype(str).ravel(), file["intervened"]
         values = file.get("values", np.full(mask.shape, np.nan))
     if not mask.shape == values.shape == (*x.shape[:1], len(names)):
         raise InputError(
-            f"In {path.name}, intervened {mask.shape} and values {values.shape} must have one row for each "
+            f"In {path.name}, intervened {mask.shape} and values {values.shape} must have one row "
+            "for each "
             f"of the {x.shape[:1]} observations and one column for each of the {len(names)} names."
         )
     was_set = pd.DataFrame(mask, columns=names)
@@ -41,7 +43,7 @@ def read_experiments(path: Path, **options: Any) -> Dataset:
 
 
 def read_latent_cases(path: Path, **options: Any) -> Dataset:
-    """Cases to ask a latent model about: a file made for discovery, or any other with the observation."""
+    """Cases for a latent model: a file made for discovery, or any other with the observation."""
     if path.suffix.lower() == ".npz":
         with reading(path), np.load(path, allow_pickle=False) as file:
             if "names" in file:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise, product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import networkx as nx
 import pandas as pd
@@ -15,7 +15,7 @@ from elsewise.data.tables import read_table, write_table
 from elsewise.errors import InputError
 from elsewise.extras import require
 
-GraphLike = str | Path | nx.DiGraph | Iterable[tuple[str, str]]
+GraphLike: TypeAlias = str | Path | nx.DiGraph | Iterable[tuple[str, str]]
 _ENDINGS = (".dot", ".gv", ".gml", ".csv", ".tsv")
 _QUOTED = r'"[^"]*"'
 _EXAMPLE = "such as 'a -> b; a, b -> c'"
@@ -106,7 +106,7 @@ def read_graph(path: str | Path) -> nx.DiGraph:
         return as_graph(_read_dot(path) if ending in (".dot", ".gv") else _read_edges(path))
 
 
-def write_graph(graph: GraphLike, path: str | Path) -> None:
+def write_graph(graph: nx.DiGraph, path: str | Path) -> None:
     """Write DOT, GML or a table of edges, by the file's ending, with the edges' attributes."""
     path, graph = Path(path), as_graph(graph)
     ending = _checked_ending(path)

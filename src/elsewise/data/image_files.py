@@ -60,7 +60,7 @@ def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     planes = np.moveaxis(np.atleast_3d(pixels), 2, 0).astype(np.float32)
     result = np.dstack(
         [
-            Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR)
+            np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR))
             for plane in planes
         ]
     )

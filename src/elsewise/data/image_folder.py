@@ -36,8 +36,8 @@ def find_metadata(folder: Path, name: str | Path) -> Path:
 
 def read_images(folder: Path, names: pd.Index, resize: int | tuple[int, int] | None) -> np.ndarray:
     """All images in one array, which is mapped from a temporary file when it is large."""
-    size = None if resize is None else (resize, resize) if np.ndim(resize) == 0 else resize
-    for side in np.ravel(size or []):
+    size = [] if resize is None else np.resize(resize, 2).tolist()
+    for side in size:
         check_count(side, "resize")
         _check_side(side, "resize asks for")
     paths = [folder / str(name).replace("\\", "/") for name in names]
@@ -49,7 +49,7 @@ def read_images(folder: Path, names: pd.Index, resize: int | tuple[int, int] | N
     with progress_bar("Reading images") as report:
         for position, path in enumerate(paths):
             pixels = read_image(path)
-            pixels = pixels if size is None else resized(pixels, *size)  # type: ignore[call-arg]
+            pixels = resized(pixels, *size) if size else pixels
             if images is None:
                 _check_side(max(pixels.shape[:2]), f"{path.name} has")
                 images = _allocate((len(paths), *pixels.shape), pixels.dtype)
@@ -63,7 +63,8 @@ def read_images(folder: Path, names: pd.Index, resize: int | tuple[int, int] | N
 def _check_side(side: int, subject: str) -> None:
     if side > LONGEST_SIDE:
         raise InputError(
-            f"{subject} a side of {side} pixels; the limit is {LONGEST_SIDE}. Use a smaller resize= (--resize)."
+            f"{subject} a side of {side} pixels; the limit is {LONGEST_SIDE}. Use a smaller "
+            "resize= (--resize)."
         )
 
 
@@ -73,7 +74,8 @@ def _check_alike(first_path: Path, first: np.ndarray, path: Path, pixels: np.nda
         if first.shape[:2] != pixels.shape[:2]:
             remedy = "Bring them to one size with resize= (--resize)."
         raise InputError(
-            f"{first_path.name} is {first.shape} {first.dtype}, but {path.name} is {pixels.shape} {pixels.dtype}. {remedy}"
+            f"{first_path.name} is {first.shape} {first.dtype}, but {path.name} is {pixels.shape} "
+            f"{pixels.dtype}. {remedy}"
         )
 
 

@@ -48,7 +48,7 @@ def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
         if array.dtype.kind == "b":
             return Kind(name, 0, 1, shape=array.shape[1:], dtype="bool")
         limits = np.iinfo(array.dtype)
-        low = 0 if array.dtype.kind == "u" or array.min(initial=0) >= 0 else limits.min
+        low: float = 0 if array.dtype.kind == "u" or array.min(initial=0) >= 0 else limits.min
         return Kind(name, low, limits.max, shape=array.shape[1:], dtype=array.dtype.name)
     low, high = (float(end.reduce(array, None, initial=0)) for end in (np.fmin, np.fmax))
     return Kind(

@@ -66,7 +66,8 @@ def _text_lines(path: Path, encoding: str) -> tuple[Lines, str]:
         text = path.read_text(encoding=encoding)
     except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"{path.name} cannot be read as {encoding.removesuffix('-sig')} text. Save it as UTF-8, "
+            f"{path.name} cannot be read as {encoding.removesuffix('-sig')} text. Save it as "
+            "UTF-8, "
             "or name its encoding with encoding= (--encoding), such as cp1252 or utf-16."
         ) from error
     sample = "\n".join(filter(None, text.split("\n", _LINES_TO_SNIFF)[:_LINES_TO_SNIFF]))
@@ -87,7 +88,8 @@ def _workbook_lines(path: Path, sheet: str | None) -> Lines:
     filled = [name for name, cells in sheets.items() if cells.size]
     if sheet not in filled and (sheet is not None or len(filled) != 1):
         raise InputError(
-            f"{path.name} has data in the sheets [{listing(filled)}]. Name one with sheet= (--sheet)."
+            f"{path.name} has data in the sheets [{listing(filled)}]. Name one with sheet= "
+            "(--sheet)."
         )
     return dict(enumerate(sheets[sheet or filled[0]].map(str).to_numpy().tolist(), start=1))
 

@@ -3,6 +3,7 @@
 import io
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,8 @@ def check_destination(path: Path, arrays: dict[str, str]) -> None:
         check_writable(path.with_name(f"{path.name}.partial"))
     elif arrays:
         raise InputError(
-            f"{path.name} cannot hold {listing(arrays)}. Name an .npz file, or a folder for one image a row."
+            f"{path.name} cannot hold {listing(arrays)}. Name an .npz file, or a folder for one "
+            "image a row."
         )
     else:
         raise InputError(f"Cannot write a table to {path.name}. End it in .csv, .tsv or .npz.")
@@ -45,7 +47,9 @@ def write_dataset(data: Dataset, path: Path) -> None:
     arrays = {name: data[name] for name in data.names if name not in frame}
     check_destination(path, {name: data.kind(name).name for name in arrays})
     if path.suffix.lower() == ".npz":
-        columns = {name: np.array(column.tolist()) for name, column in frame.items()}
+        columns: dict[str, Any] = {
+            name: np.array(column.tolist()) for name, column in frame.items()
+        }
         content = io.BytesIO()
         np.savez_compressed(content, **columns, **arrays)
         write_atomically(path, content.getvalue())

@@ -34,7 +34,8 @@ def run(folder: Path, time_limit: float, rows: int) -> Path:
         sections = [
             Section(
                 "The graph",
-                "Thicker strokes are also brighter. Each variable has noise of its own; the image's is the handwriting.",
+                "Thicker strokes are also brighter. Each variable has noise of its own; the "
+                "image's is the handwriting.",
                 [draw_graph(model.graph)],
             ),
             _beside_truth(
@@ -74,7 +75,8 @@ def run(folder: Path, time_limit: float, rows: int) -> Path:
             ),
         ]
     lead = (
-        f"A deep structural causal model, fitted just now to {rows:,} MNIST digits (LeCun, Cortes and "
+        f"A deep structural causal model, fitted just now to {rows:,} MNIST digits (LeCun, Cortes "
+        "and "
         "Burges) redrawn at known thickness and intensity. It never saw one digit in two versions."
     )
     write_page(
@@ -145,7 +147,8 @@ def _sweep(model: SCM, seen: Dataset, name: str, pinned: str, values: np.ndarray
             ("difference", images - copies["image"].astype(float)),
         ]
     text = (
-        f"Three cases, with {pinned} pinned at its observed value. Red is brighter than observed, blue darker. "
+        f"Three cases, with {pinned} pinned at its observed value. Red is brighter than observed, "
+        "blue darker. "
         "The ends are combinations that the training data never shows."
     )
     return Section(

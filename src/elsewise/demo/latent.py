@@ -42,7 +42,8 @@ def run(folder: Path, time_limit: float, rows: int) -> Path:
     sections = [
         Section(
             "What the model saw",
-            "Images, and for each the hidden variables that an experiment set, with their values. It saw no other value of them.",
+            "Images, and for each the hidden variables that an experiment set, with their "
+            "values. It saw no other value of them.",
             [draw_images([("set above", train["image"][:SHOWN])], targets)],
         ),
         Section("The true graph", "Kept from the model.", [draw_graph(as_graph(GRAPH))]),
@@ -70,6 +71,9 @@ def run(folder: Path, time_limit: float, rows: int) -> Path:
                         f"From the image alone. {text}",
                     )
                 )
-    lead = f"Four hidden variables and their causal graph, found just now in {rows:,} redrawn MNIST digits (LeCun, Cortes and Burges)."
+    lead = (
+        f"Four hidden variables and their causal graph, found just now in {rows:,} redrawn MNIST "
+        "digits (LeCun, Cortes and Burges)."
+    )
     write_page(folder / "latent.html", "From pixels to a graph to counterfactuals", lead, sections)
     return folder / "latent.html"

@@ -40,12 +40,14 @@ class Columns:
         complete = ~np.isnan(values).any(1)
         if complete.sum() < _FEWEST_ROWS:
             raise InputError(
-                f"Discovery needs {_FEWEST_ROWS} complete rows, and has {complete.sum()}. Leave out the emptiest columns."
+                f"Discovery needs {_FEWEST_ROWS} complete rows, and has {complete.sum()}. Leave "
+                "out the emptiest columns."
             )
         if not complete.all():
             gappy = np.array(names)[np.isnan(values).any(0)]
             warn(
-                f"Discovery uses the {complete.sum():,} complete rows of {len(values):,}; {listing(gappy)} have missing cells."
+                f"Discovery uses the {complete.sum():,} complete rows of {len(values):,}; "
+                f"{listing(gappy)} have missing cells."
             )
         values = values[complete]
         if constant := [
@@ -130,7 +132,8 @@ class Columns:
         if sum(widths) > _MOST_COLUMNS:
             widest = self.names[int(np.argmax(widths))]
             raise InputError(
-                f"The variables have over {_MOST_COLUMNS} levels in all; {widest!r} has most. Merge some."
+                f"The variables have over {_MOST_COLUMNS} levels in all; {widest!r} has most. "
+                "Merge some."
             )
         columns = np.hstack(self.blocks(np.zeros(len(widths), bool)))
         correlation, owners = columns.T @ columns / len(columns), np.repeat(self.names, widths)
@@ -141,5 +144,6 @@ class Columns:
             tied = (np.abs(correlation) > 1 - 1e-12).sum(0) > 1
         if tied.any():
             raise InputError(
-                f"{listing(np.unique(owners[tied]))} are duplicates or collinear: one follows exactly from the others. Leave one out."
+                f"{listing(np.unique(owners[tied]))} are duplicates or collinear: one follows "
+                "exactly from the others. Leave one out."
             )

@@ -38,7 +38,8 @@ class Constraints(NamedTuple):
         must, must_not = (nx.to_numpy_array(graph, names) > 0 for graph in graphs.values())
         if isinstance(tiers, str):
             raise InputError(
-                "tiers must be lists of names, earliest first, such as [['age'], ['dose', 'weight']]."
+                "tiers must be lists of names, earliest first, such as [['age'], ['dose', "
+                "'weight']]."
             )
         level = np.full(len(names), np.nan)
         for position, tier in enumerate(tiers or ()):
@@ -54,6 +55,7 @@ class Constraints(NamedTuple):
         ):
             for cause, effect in np.argwhere(must & barred):
                 raise InputError(
-                    f"The required edge {names[cause]} -> {names[effect]} {reason}. Drop one of the two."
+                    f"The required edge {names[cause]} -> {names[effect]} {reason}. Drop one of "
+                    "the two."
                 )
         return cls(~(must_not | backwards | np.eye(len(names), dtype=bool)), must)

@@ -1,8 +1,8 @@
 """Sums and samples over all DAGs, by dynamic programming over subsets.
 
 After Tian and He (2009) and Talvitie et al. (2019). Sets of variables are bit masks.
-`within[j, U]` is the log total weight of j's parent sets inside U, and `rest[S]` that of all acyclic
-choices for the variables in S, when every other variable comes before them. Inclusion-exclusion
+`within[j, U]` is the log total weight of j's parent sets inside U, and `rest[S]` that of all
+acyclic choices for the variables in S, when all the others come before them. Inclusion-exclusion
 over the roots of S gives `rest`; no term exceeds the sum, so its signs cost little precision.
 """
 

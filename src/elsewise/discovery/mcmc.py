@@ -71,7 +71,7 @@ def run_chain(
                 _among(sets, second, below_second),
                 _among(sets, second, below_first),
             )
-            # Either the first stays clear of the second's descendants, or it comes after the second.
+            # Either the first avoids the second's descendants, or it comes after the second.
             clear, clear_sum = _draw(sets, first, first_own | first_other, -1)
             free, free_sum = _draw(sets, second, second_own, -1)
             after, after_sum = _draw(sets, first, first_own, first_other)
@@ -120,7 +120,7 @@ def _among(sets: ParentSets, node: int, chosen: np.ndarray) -> int:
 
 @compiled
 def _draw(sets: ParentSets, node: int, avoid: int, touch: int) -> tuple[int, float]:
-    """The rank of a set that avoids one mask and touches another (-1 for any), and their log sum."""
+    """Among sets that avoid one mask and touch another (-1: any): a rank, and their log sum."""
     masks, scores = sets.masks[node], sets.scores[node]
     if touch >= 0 and touch & ~avoid == 0:
         return -1, -np.inf

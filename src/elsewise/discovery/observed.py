@@ -54,7 +54,8 @@ def discover(
     names = list(data.to_frame())
     if len(names) < 2:
         raise InputError(
-            "Discovery needs two or more columns. For variables behind images or vectors, use discover_latent."
+            "Discovery needs two or more columns. For variables behind images or vectors, use "
+            "discover_latent."
         )
     check_size(len(names), method)
     if arrays := [name for name in data.names if name not in names]:
@@ -90,7 +91,8 @@ def check_size(variables: int, method: str) -> None:
     if variables > _LIMITS[method]:
         remedy = "Use method='mcmc'" if variables <= _LIMITS["mcmc"] else "Choose fewer variables"
         raise InputError(
-            f"{variables} variables are too many for method={method!r}, which takes {_LIMITS[method]}. {remedy}."
+            f"{variables} variables are too many for method={method!r}, which takes "
+            f"{_LIMITS[method]}. {remedy}."
         )
 
 
@@ -107,7 +109,7 @@ def choose_score(
     constraints: Constraints,
     generator: np.random.Generator,
 ) -> tuple[Score, np.ndarray]:
-    """The score, and each column's scale: NaN where its weights would not be in the data's units."""
+    """The score, and each column's scale: NaN where a weight would have no units."""
     names, no_units = np.array(columns.names), np.full(len(columns.names), np.nan)
     if columns.is_discrete.all():
         return scores.multinomial_score(columns.level_codes(), columns.was_set), no_units
@@ -132,7 +134,8 @@ def choose_score(
         pair = suspected_curve(blocks, columns.was_set, graph, ~columns.is_discrete)
     if pair and obstacle:
         warn(
-            f"{' and '.join(names[list(pair)])} may not be related by a straight line, so the linear score "
+            f"{' and '.join(names[list(pair)])} may not be related by a straight line, so the "
+            "linear score "
             f"may miss or add edges. The nonlinear score {obstacle}."
         )
     elif pair or is_nonlinear:
@@ -142,14 +145,16 @@ def choose_score(
         if pair and (pair := _confirmed_curve(bent, plain, columns, constraints, generator)):
             is_nonlinear = True
             warn(
-                f"{' and '.join(names[list(pair)])} are not related by a straight line, so discovery uses "
+                f"{' and '.join(names[list(pair)])} are not related by a straight line, so "
+                "discovery uses "
                 "score='nonlinear'. Its directions rest on the noise being additive."
             )
         if is_nonlinear:
             score, skewed = bent, piled_up
     if skewed.any():
         warn(
-            f"{listing(names[skewed])}: strongly skewed, so mapped to normal ranks. Pass transform='none' to keep the values."
+            f"{listing(names[skewed])}: strongly skewed, so mapped to normal ranks. Pass "
+            "transform='none' to keep the values."
         )
     return score, np.where(
         is_nonlinear | skewed | columns.is_category, np.nan, columns.values.std(0)
@@ -172,5 +177,6 @@ def _check_linear(columns: Columns, score: str, option: str) -> None:
     if columns.is_category.any() or score == "nonlinear":
         obstacle = listing(np.array(columns.names)[columns.is_category]) or "score='nonlinear'"
         raise InputError(
-            f"{option} is for linear models of numbers, which rules out {obstacle}. Drop one of the two."
+            f"{option} is for linear models of numbers, which rules out {obstacle}. Drop one of "
+            "the two."
         )

@@ -99,7 +99,7 @@ class GraphPosterior:
         return [self._digraph(adjacency) for adjacency in self._graphs.samples[chosen]]
 
     def best(self) -> nx.DiGraph:
-        """The most probable graph found. An edge of low `probability` could as well be reversed or absent."""
+        """The most probable graph found. An edge of low `probability` may be reversed or absent."""
         graph = self._digraph(self._graphs.best)
         for cause, effect in np.argwhere(self._graphs.best):
             edge = graph[self._order[cause]][self._order[effect]]
@@ -109,7 +109,7 @@ class GraphPosterior:
         return graph
 
     def suggest(self) -> pd.Series:
-        """The expected information about the graph, in bits, from setting each variable; best first.
+        """The bits about the graph to expect from setting each variable, best first.
 
         It is the entropy of which variables would respond, so it supposes enough rows to see that.
         """
@@ -181,7 +181,10 @@ class GraphPosterior:
             if len(edges)
             else "No edge has probability 0.1 or more."
         )
-        return f"Posterior over graphs of {len(self.names)} variables ({self.method}, {self.score} score{chains})\n{table}"
+        return (
+            f"Posterior over graphs of {len(self.names)} variables ({self.method}, {self.score} "
+            f"score{chains})\n{table}"
+        )
 
     def _repr_html_(self) -> str:
         from elsewise.views.notebook import posterior_html

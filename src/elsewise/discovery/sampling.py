@@ -63,11 +63,13 @@ def sample_graphs(
 def warn_of_limits(graphs: Graphs) -> None:
     if graphs.method == "mcmc" and graphs.best.sum(0).max() >= MOST_PARENTS:
         warn(
-            f"A variable reached MCMC's limit of {MOST_PARENTS} parents, so some of its edges may be missing."
+            f"A variable reached MCMC's limit of {MOST_PARENTS} parents, so some of its edges may "
+            "be missing."
         )
     if graphs.disagreement > _TOLERATED_DISAGREEMENT:
         warn(
-            f"The MCMC chains disagree: one edge's probability differs between them by {graphs.disagreement:.2f}. "
+            "The MCMC chains disagree: one edge's probability differs between them by "
+            f"{graphs.disagreement:.2f}. "
             "Treat the probabilities as rough, and compare seeds."
         )
 

@@ -35,7 +35,7 @@ def equal_variance_score(values: np.ndarray, was_set: np.ndarray) -> Score:
     order: list[int] = []
     squares = degrees = 0.0
     while rest := [
-        child for child in np.flatnonzero(score.degrees > len(order)) if child not in order
+        child for child in np.flatnonzero(score.degrees > len(order)).tolist() if child not in order
     ]:
         left = np.array([_left_over(score, child, order) for child in rest])
         best = int(np.argmin(left / (score.degrees[rest] - len(order))))

@@ -32,7 +32,7 @@ def posterior_weights(
     """The samples come in equal runs, one for each score. `units` scaled each column, or is NaN."""
     sample, cause, effect = np.nonzero(samples)
     draws, means = np.full(len(sample), np.nan), np.full(best.shape, np.nan)
-    for child in np.flatnonzero(np.isfinite(units)):
+    for child in np.flatnonzero(np.isfinite(units)).tolist():
         into_child = np.zeros(samples.shape[:2])
         for score, run in zip(
             scores, np.array_split(np.arange(len(samples)), len(scores)), strict=True

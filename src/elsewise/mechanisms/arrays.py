@@ -72,7 +72,8 @@ class ArrayMechanism(Mechanism):
         value = self._in_chunks(self._decode, noise, parents)
         if not value.isfinite().all():
             raise InputError(
-                f"The network for {self.name!r} overflowed. Ask about parents nearer the training data."
+                f"The network for {self.name!r} overflowed. Ask about parents nearer the training "
+                "data."
             )
         return value.clamp_(self.kind.low, self.kind.high)
 

@@ -88,7 +88,8 @@ class _Discrete(CorrectedMechanism):
 
     def _slope_penalty(self) -> Tensor:
         lines, products = self.slopes.tensor_split([self.features.plain_size])
-        return lines.square().sum() / 50 + products.square().sum() * 100
+        # Heavy tails: a weak product stays near zero, and a strong one is hardly shrunk.
+        return lines.square().sum() / 50 + 2 * torch.log1p(products**2 / 0.02).sum()
 
     def _start_levels(self, value: Tensor) -> None:
         raise NotImplementedError

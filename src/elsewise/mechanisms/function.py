@@ -60,7 +60,7 @@ class Function(Mechanism):
     def abduct(self, value: Tensor, parents: Parents) -> Tensor:
         if self.noise.is_discrete:
             values, log_masses = self._enumerate(value, parents)
-            self._refuse_unreachable(np.isneginf(log_masses).all(1))
+            self._refuse_unreachable(np.isneginf(log_masses.max(1)))
             return torch.tensor(values)[
                 torch.distributions.Categorical(logits=torch.tensor(log_masses)).sample()
             ]
@@ -158,7 +158,8 @@ class Function(Mechanism):
         low, high = max(low, probes[0] - reach), min(high, probes[-1] + reach)
         if high - low > _MOST_DISCRETE_VALUES:
             raise InputError(
-                f"The noise of {self.name!r} has over {_MOST_DISCRETE_VALUES} values. Use a continuous one."
+                f"The noise of {self.name!r} has over {_MOST_DISCRETE_VALUES} values. Use a "
+                "continuous one."
             )
         values, curve = np.arange(low, high + 1, dtype=float), self._curve(parents)
         fits = np.stack(

@@ -14,7 +14,7 @@ from elsewise.mechanisms.transforms import normal_log_density
 
 
 class LinearGaussian(Mechanism):
-    """value = intercept + weights·parents + scale·noise, by least squares; an array has it for each entry."""
+    """value = intercept + weights·parents + scale·noise, by least squares, for each entry."""
 
     kinds = ("real", "vector", "image")
     is_heavy = False

@@ -45,7 +45,7 @@ def interval(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
 def population_mean(
     values: np.ndarray, level: float, among: np.ndarray | None = None
 ) -> dict[str, float]:
-    """Of `values` (rows, draws). The interval joins the spread over draws to the rows' sampling error."""
+    """Of `values` (rows, draws). The interval adds sampling error to the draws' spread."""
     among = np.broadcast_to(True if among is None else among, values.shape)
     values, among = values[:, among.any(0)], among[:, among.any(0)]
     if not values.size:

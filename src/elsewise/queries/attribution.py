@@ -66,7 +66,7 @@ def attribute(
 def _shapley(
     cases: Individuals, outcomes: Outcomes, names: list[str], orderings: int, seed: int
 ) -> Tensor:
-    """(entries, variables). Each ordering turns a typical individual into the case, a noise at a time."""
+    """(entries, variables). An ordering turns a typical case into this one, noise by noise."""
     with seeded(seed, "attribution"):
         typical = {
             name: _typical_noise(mechanism, orderings)

@@ -37,12 +37,14 @@ def probabilities_of_causation(
     outcomes = Outcomes(model, data, outcome, event, draws, level, seed, also=[treatment])
     if not model.kinds[treatment].has_labels:
         raise InputError(
-            f"{treatment!r} is {model.kinds[treatment]}, but the treatment must be categorical or ordinal."
+            f"{treatment!r} is {model.kinds[treatment]}, but the treatment must be categorical or "
+            "ordinal."
         )
     with_it, without = outcomes.under({treatment: treated}), outcomes.under({treatment: control})
     if not np.isin([with_it, without], (0, 1)).all():
         raise InputError(
-            f"{outcome!r} is not yes or no. Say what counts with event=: a label, or a function such as lambda y: y > 0."
+            f"{outcome!r} is not yes or no. Say what counts with event=: a label, or a function "
+            "such as lambda y: y > 0."
         )
     received = (
         outcomes.cohort.gather([world.values[treatment] for world in outcomes.worlds(None)])

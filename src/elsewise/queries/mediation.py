@@ -46,7 +46,8 @@ def mediation(
     check_known(mediators, model.kinds, "the graph")
     if ends & set(mediators):
         raise InputError(
-            f"{listing(ends & set(mediators))} is set or is the outcome, so it cannot be a mediator."
+            f"{listing(ends & set(mediators))} is set or is the outcome, so it cannot be a "
+            "mediator."
         )
     crossed, baseline = (
         outcomes.of(outcomes.worlds(do, control, set(product(mediators, model.kinds)))),

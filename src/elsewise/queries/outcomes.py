@@ -38,7 +38,8 @@ class Outcomes:
     ) -> None:
         if not isinstance(model, CausalModel):
             raise InputError(
-                f"Expected a fitted model, not {type(model).__name__}. From a posterior, call .fit(data)."
+                f"Expected a fitted model, not {type(model).__name__}. From a posterior, call "
+                ".fit(data)."
             )
         check_level(level)
         check_known([outcome, *also], model.kinds, "the graph")
@@ -51,14 +52,16 @@ class Outcomes:
         )
         if event is None and not self.kind.is_numeric:
             raise InputError(
-                f"{outcome!r} is {self.kind}, not a number. Say what to count with event=: a label or a function."
+                f"{outcome!r} is {self.kind}, not a number. Say what to count with event=: a "
+                "label or a function."
             )
         if event is not None and not callable(event):
             self.kind.encode(outcome, [event])
         members = len(model.state.members)
         if members == 1 and model.rows_used.any():
             warn(
-                "These intervals leave out the uncertainty of the fit itself. Fit with ensemble= to include it."
+                "These intervals leave out the uncertainty of the fit itself. Fit with ensemble= "
+                "to include it."
             )
         self.draws = (
             min(_MOST_DRAWS, max(min(members, 20), entries // max(1, len(self.data))))
@@ -112,7 +115,7 @@ class Outcomes:
 
 def described(do: Do | None) -> str:
     settings = [
-        f"{name} = {value}" if np.isscalar(value) else f"a change in {name}"
+        f"{name} = {value!s}" if np.isscalar(value) else f"a change in {name}"
         for name, value in (do or {}).items()
     ]
     return ", ".join(settings) or "as observed"

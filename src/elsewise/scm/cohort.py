@@ -95,7 +95,8 @@ def observed_world(data: Dataset, kinds: Mapping[str, Kind]) -> World:
     for name in absent:
         if name.casefold() in strangers:
             raise InputError(
-                f"The data has {strangers[name.casefold()]!r} where the model has {name!r}. Rename it."
+                f"The data has {strangers[name.casefold()]!r} where the model has {name!r}. "
+                "Rename it."
             )
     world, was_set = World(), data.intervened.reindex(columns=list(kinds), fill_value=False)
     for name, kind in kinds.items():

@@ -49,8 +49,10 @@ def frozen_kinds(
             wanted = chosen[name].kinds[0]
             if data.is_declared(name) or not kind.is_numeric or wanted in ("image", "vector"):
                 raise InputError(
-                    f"{type(chosen[name]).__name__} models {listing(chosen[name].kinds)} variables, "
-                    f"but {name!r} is {kind.name}. Choose another mechanism, or declare another kind."
+                    f"{type(chosen[name]).__name__} models {listing(chosen[name].kinds)} "
+                    "variables, "
+                    f"but {name!r} is {kind.name}. Choose another mechanism, or declare another "
+                    "kind."
                 )
             kind = Dataset(data[[name]].to_frame(), kinds={name: wanted}).kind(name)
         kinds[name] = kind
@@ -60,7 +62,7 @@ def frozen_kinds(
 
 def missing_rows(codes: np.ndarray) -> np.ndarray:
     """An array's entry is missing whole or not at all, so its first value tells."""
-    return np.isnan(codes[(slice(None), *[0] * (codes.ndim - 1))])
+    return np.isnan(codes) if codes.ndim == 1 else missing_rows(codes[:, 0])
 
 
 def deadline_after(time_limit: float | None) -> float:

@@ -108,7 +108,8 @@ class CausalModel:
         uncertain = self._sources_of_chance(cohort, worlds, actions)
         if draws is None and uncertain:
             warn(
-                f"This is one draw among many possible answers, because of {' and '.join(uncertain)}. "
+                "This is one draw among many possible answers, because of "
+                f"{' and '.join(uncertain)}. "
                 "Pass draws= (--draws) to see their spread."
             )
         elif draws is not None and draws > 1 and not uncertain:
@@ -210,7 +211,8 @@ class CausalModel:
             raise InputError(f"paths has {listing(absent)}, which is no edge of the graph.")
         if starts := [name for name in chosen if not chosen.in_degree(name) and name not in do]:
             raise InputError(
-                f"paths starts at {listing(starts)}, which do does not set. Write each path from its start."
+                f"paths starts at {listing(starts)}, which do does not set. Write each path from "
+                "its start."
             )
         return edges - set(chosen.edges)
 

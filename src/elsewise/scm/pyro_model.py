@@ -48,7 +48,9 @@ def _noise_shape(mechanism: Mechanism) -> torch.Size:
 
 
 class _Noise(TorchDistribution):
-    arg_constraints: dict[str, Any] = {}
+    # ChiRho finds the device from a parameter.
+    arg_constraints = {"origin": constraints.real}
+    origin = torch.zeros(())
     has_rsample = True
 
     def __init__(self, mechanism: Mechanism, batch_shape: tuple[int, ...] = ()) -> None:

@@ -33,7 +33,7 @@ class World:
 
 
 def is_missing(value: Tensor) -> Tensor:
-    return value[(slice(None), *[0] * (value.ndim - 1))].isnan()
+    return value.isnan() if value.ndim == 1 else is_missing(value[:, 0])
 
 
 def differs(first: Tensor, second: Tensor) -> Tensor:
@@ -88,7 +88,7 @@ class Individuals:
         )
 
     def with_noises(self, entries: Tensor, noises: dict[str, Tensor]) -> "Individuals":
-        """Others under the same experiments as `entries`, with the given noises or else new ones."""
+        """Others under the same experiments as `entries`, with these noises or new ones."""
         blank = World()
         for name in self.equations:
             blank.is_set[name], blank.values[name] = (
@@ -104,7 +104,7 @@ class Individuals:
         reference: World | None = None,
         held: Collection[tuple[str, str]] = (),
     ) -> World:
-        """The world under `do`. Each `held` (parent, child) edge carries its value from `reference`."""
+        """The world under `do`. A `held` (parent, child) edge takes its value from `reference`."""
         world = World()
         for name, mechanism in self.equations.items():
             value, is_set, action = (

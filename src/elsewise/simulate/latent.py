@@ -42,7 +42,7 @@ class LatentProblem:
 def draw_targets(
     variables: int, sets: int, multiple: bool, identifiable: bool, generator: np.random.Generator
 ) -> np.ndarray:
-    """(sets, variables). `identifiable` sets every variable at least once without each other one."""
+    """(sets, variables). `identifiable` sets each variable once at least without each other."""
     if identifiable and not multiple:
         return np.eye(variables, dtype=bool)[
             generator.permutation(np.resize(generator.permutation(variables), sets))

@@ -37,14 +37,26 @@ class Handwriting:
         self.depth = np.where(ink, inside - 0.5, 0.5 - outside).astype(np.float32)
 
     def draw(
-        self, thickness: float, intensity: float, slant: float = 0.0, shift: float = 0.0
+        self,
+        thickness: float,
+        intensity: float,
+        slant: float | None = None,
+        shift: float | None = None,
     ) -> np.ndarray:
-        """An 8-bit image. `slant` is a shear and `shift` is in pixels, both to the right."""
+        """An 8-bit image. `slant` (a shear) and `shift` (pixels) are to the right.
+
+        Each replaces the glyph's own, so that it can be read off the image alone.
+        """
         depth = self.depth
-        if slant or shift:
-            offset = [0, -slant * (len(depth) - 1) / 2 - shift * ENLARGEMENT]
+        if slant is not None or shift is not None:
+            rows, columns = np.nonzero(depth > 0)
+            shear = 0 if slant is None else slant + np.cov(rows, columns)[0, 1] / rows.var()
+            centre = (
+                columns.mean() if shift is None else (depth.shape[1] - 1) / 2 + shift * ENLARGEMENT
+            )
+            offset = [0, columns.mean() - centre - shear * rows.mean()]
             depth = ndimage.affine_transform(
-                depth, np.array([[1, 0], [slant, 1]]), offset, order=1, mode="nearest"
+                depth, np.array([[1, 0], [shear, 1]]), offset, order=1, mode="nearest"
             )
         growth = (thickness - self.thickness) * ENLARGEMENT / 2
         # However thin the pen, some ink has to stay for intensity to mean anything.

@@ -24,7 +24,7 @@ def draw_histograms(
         kind = kinds[name]
         seen, drawn = (frame[name].dropna() for frame in (observed, sampled))
         low, high = np.quantile(np.concatenate([seen, drawn]), [0.001, 0.999])
-        bins = np.linspace(low, high, 31)
+        bins: np.ndarray = np.linspace(low, high, 31)
         if kind.has_labels:
             bins = np.arange(len(kind.labels) + 1) - 0.5
             panel.set_xticks(range(len(kind.labels)), map(literal, kind.labels), size=8)

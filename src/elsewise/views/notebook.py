@@ -59,7 +59,10 @@ def posterior_sections(posterior: GraphPosterior) -> list[Section]:
         ),
     ]
     if isinstance(posterior, LatentPosterior):
-        text = f"Behind {posterior.mixing} mixing. Recovery is the estimated correlation between a variable and its reading."
+        text = (
+            f"Behind {posterior.mixing} mixing. Recovery is the estimated correlation between a "
+            "variable and its reading."
+        )
         sections.append(
             Section(
                 "The hidden variables",

@@ -129,11 +129,13 @@ def _statistics(problems: Sequence[Experiments]) -> list[Tensor]:
         conditions, x = problem.conditions(), problem.x.reshape(len(problem.x), -1).astype(float)
         if np.isnan(problem.values[problem.was_set]).any():
             raise InputError(
-                "decoder-bcd needs the value of every intervention. Pass values=, or use the default method."
+                "decoder-bcd needs the value of every intervention. Pass values=, or use the "
+                "default method."
             )
         if conditions.max() >= _MOST_CONDITIONS or len(problem.names) > _MOST_HIDDEN:
             raise InputError(
-                f"decoder-bcd takes at most {_MOST_HIDDEN} variables and {_MOST_CONDITIONS} sets of targets. Use the default method."
+                f"decoder-bcd takes at most {_MOST_HIDDEN} variables and {_MOST_CONDITIONS} sets "
+                "of targets. Use the default method."
             )
         own = []
         for rows in conditions == np.unique(conditions)[:, None]:

@@ -78,7 +78,8 @@ def discover_latent(
         )
     if recovery.obstacles:
         warn(
-            f"Not identified, so their edges stay uncertain: {'; '.join(recovery.obstacles.values())}."
+            "Not identified, so their edges stay uncertain: "
+            f"{'; '.join(recovery.obstacles.values())}."
         )
     hidden = Hidden(
         names, recovery.reader, recovery.identified, recovery.has_units & recovery.identified
@@ -124,7 +125,8 @@ def _recover(
             experiments.varying().any() or experiments.kind.name == "image"
         ):
             warn(
-                "x does not look like a linear mixture of these variables plus sensor noise, so the answer may be wrong. "
+                "x does not look like a linear mixture of these variables plus sensor noise, so "
+                "the answer may be wrong. "
                 "mixing='neural' can do better, given the varying values that the experiments set."
             )
             return linear

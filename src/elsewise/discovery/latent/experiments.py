@@ -48,11 +48,13 @@ class Experiments:
             )
         if observation_name(kind) in names:
             raise InputError(
-                f"{observation_name(kind)!r} is the observation's name. Rename that hidden variable."
+                f"{observation_name(kind)!r} is the observation's name. Rename that hidden "
+                "variable."
             )
         if len(x) < 10 * len(names):
             raise InputError(
-                f"{len(names)} hidden variables need {10 * len(names)} rows or more; x has {len(x)}."
+                f"{len(names)} hidden variables need {10 * len(names)} rows or more; x has "
+                f"{len(x)}."
             )
         if dimensions < len(names):
             raise too_few_dimensions(dimensions, names)
@@ -77,7 +79,8 @@ def observation_name(kind: Kind) -> str:
 
 def too_few_dimensions(dimensions: int, names: list[str]) -> InputError:
     return InputError(
-        f"x varies in {dimensions} independent dimensions, fewer than the {len(names)} hidden variables "
+        f"x varies in {dimensions} independent dimensions, fewer than the {len(names)} hidden "
+        "variables "
         f"({listing(names)}). Add sensors, or name fewer variables."
     )
 
@@ -87,7 +90,8 @@ def _checked_values(values: Any, mask: pd.DataFrame, names: list[str]) -> np.nda
         return np.full(mask.shape, np.nan)
     if np.shape(values) != mask.shape:
         raise InputError(
-            f"values has shape {np.shape(values)}, but intervened has {mask.shape}. Use NaN where unknown."
+            f"values has shape {np.shape(values)}, but intervened has {mask.shape}. Use NaN where "
+            "unknown."
         )
     if not isinstance(values, pd.DataFrame):
         values = pd.DataFrame(values, mask.index, mask.columns)

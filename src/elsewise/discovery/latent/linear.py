@@ -61,12 +61,12 @@ def linear_recovery(
     hides_confounding = _complete(unmixing, y, was_set, list(obstacles))
     is_noise = np.isin(np.arange(hidden), list(obstacles))
     if withheld := [node for node in noises if node not in obstacles]:
-        for node, own in refine(
+        for node, refined in refine(
             unmixing, y, was_set, conditions, withheld, is_noise, noise, generator
         ).items():
-            is_noise[node] = own.doubt > _TOLERATED_LEAK
+            is_noise[node] = refined.doubt > _TOLERATED_LEAK
             unmixing[node], covariances[node] = (
-                (own.noise, 0) if is_noise[node] else (own.vector, own.covariance)
+                (refined.noise, 0) if is_noise[node] else (refined.vector, refined.covariance)
             )
             if is_noise[node]:
                 hides_confounding = True
@@ -85,7 +85,7 @@ def linear_recovery(
     error = noise * unmixing @ unmixing.T
     missed = error.diagonal() + misfit + np.einsum("kij,ij->k", leaks, np.cov(unmixing @ y.T))
     quality = np.sqrt((1 - missed / (spread * factor) ** 2).clip(0))
-    for node in np.flatnonzero((quality < POOR_QUALITY) & ~is_noise):
+    for node in np.flatnonzero((quality < POOR_QUALITY) & ~is_noise).tolist():
         obstacles[node] = poor_recovery(names[node], quality[node])
     matrix = projection.basis @ unmixing.T
     reader = Reader(experiments.kind, matrix, offset * has_units - projection.centre @ matrix)
@@ -111,13 +111,19 @@ def _direction(
     node: int,
     varies: bool,
 ) -> _Direction | np.ndarray | str:
-    """The variable's direction; or its noise's, if its values are withheld; or why neither shows."""
+    """The variable's direction; its noise's, if values are withheld; or why neither shows."""
     y, name, needed = projection.y, experiments.names[node], len(experiments.names) + 3
     was_set, values = experiments.was_set[:, node], experiments.values[:, node]
     if was_set.sum() < needed:
-        return f"{name!r} is set in {was_set.sum()} rows: add an experiment that sets it, in {needed} rows or more"
+        return (
+            f"{name!r} is set in {was_set.sum()} rows: add an experiment that sets it, in "
+            f"{needed} rows or more"
+        )
     always = experiments.was_set[was_set].all(0) & (np.arange(y.shape[1]) != node)
-    unclear = f"the rows that set {name!r} do not single out its direction in x: add rows that set it to widely spread known values"
+    unclear = (
+        f"the rows that set {name!r} do not single out its direction in x: add rows that set it "
+        "to widely spread known values"
+    )
     if always.any():
         partners = listing(np.array(experiments.names)[always])
         unclear = f"{name!r} is set only alongside {partners}: add an experiment that sets it alone"
@@ -170,7 +176,8 @@ def _drop_repeated_directions(
         tied = np.array(found)[np.abs(directions[:, 0]) > 1e-4]
         for node in tied:
             obstacles[node] = (
-                f"{names[node]!r} shares its direction in x with another of {listing(np.array(names)[tied])}: check the targets, or add sensors"
+                f"{names[node]!r} shares its direction in x with another of "
+                f"{listing(np.array(names)[tied])}: check the targets, or add sensors"
             )
 
 

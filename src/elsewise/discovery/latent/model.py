@@ -39,11 +39,13 @@ class Hidden:
         for name in (name for name in self.names if name in do):
             if not self.identified[name]:
                 raise InputError(
-                    f"{name!r} is not identified, so setting it has no known meaning. Add an experiment that sets it."
+                    f"{name!r} is not identified, so setting it has no known meaning. Add an "
+                    "experiment that sets it."
                 )
             if not self.has_units[name] and do[name] is not None:
                 warn(
-                    f"{name!r} has no known units or sign: do is read on the standardised scale of .encode(). "
+                    f"{name!r} has no known units or sign: do is read on the standardised scale "
+                    "of .encode(). "
                     "Set it to varying known values to give it units."
                 )
 

@@ -38,7 +38,8 @@ def held_out_rows(experiments: Experiments, generator: np.random.Generator) -> n
 def check_has_values(experiments: Experiments) -> None:
     if not experiments.varying().any():
         raise InputError(
-            "Neural mixing needs the values that the experiments set, and they must vary: pass them as "
+            "Neural mixing needs the values that the experiments set, and they must vary: pass "
+            "them as "
             "values= (NaN where unknown). Without them, only mixing='linear' can work."
         )
 
@@ -52,12 +53,14 @@ def neural_recovery(
     is_read = experiments.varying() & (tested.sum(0) >= _FEWEST_HELD_OUT)
     if not is_read.any():
         raise InputError(
-            "Neural mixing needs about 100 rows with a known value for each hidden variable. Add rows."
+            "Neural mixing needs about 100 rows with a known value for each hidden variable. Add "
+            "rows."
         )
     obstacles = {
-        int(
-            node
-        ): f"{names[node]!r} has too few known values that vary: add rows that set it to widely spread known values"
+        int(node): (
+            f"{names[node]!r} has too few known values that vary: add rows that set it to widely "
+            "spread known values"
+        )
         for node in np.flatnonzero(~is_read)
     }
     now = time.monotonic()

@@ -52,11 +52,11 @@ class LatentPosterior(GraphPosterior):
         return model
 
     def encode(self, x: Any) -> pd.DataFrame:
-        """The hidden variables behind each observation. An unidentified one's column is arbitrary."""
+        """Each observation's hidden variables. An unidentified one's column is arbitrary."""
         return self._hidden.encode(np.asarray(x))[self.names].set_axis(self._observed(x).index)
 
     def counterfactual(self, x: Any, do: Do) -> np.ndarray:
-        """The same observations had `do` been done, under the best graph; all else in them is kept."""
+        """The same observations had `do` been done, by the best graph; all else is kept."""
         best = LatentModel(
             replace(self.model.state, graphs=self.model.state.graphs[:1]), self._hidden
         )

@@ -31,7 +31,8 @@ class Projection:
         hidden, dtype = len(experiments.names), experiments.x.dtype
         if experiments.x[0].size > MOST_LINEAR_DIMENSIONS:
             raise InputError(
-                f"Linear mixing takes at most {MOST_LINEAR_DIMENSIONS} values a row, not {experiments.x[0].size}. "
+                f"Linear mixing takes at most {MOST_LINEAR_DIMENSIONS} values a row, not "
+                f"{experiments.x[0].size}. "
                 "Shrink x, or use mixing='neural'."
             )
         x = experiments.x.reshape(len(experiments.x), -1).astype(float)

@@ -98,4 +98,7 @@ POOR_QUALITY = 0.8
 
 
 def poor_recovery(name: str, quality: float) -> str:
-    return f"{name!r} is poorly recovered from x (correlation {quality:.2f}): add rows that set it, to widely spread known values"
+    return (
+        f"{name!r} is poorly recovered from x (correlation {quality:.2f}): add rows that set it, "
+        "to widely spread known values"
+    )

@@ -1,0 +1,63 @@
+"""Write example files of the current format, and their answers. Run once for each new format.
+
+python tests/saved/write_examples.py
+"""
+
+import json
+import lzma
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from saved_examples import answers, every_kind  # noqa: E402
+
+import elsewise as ew  # noqa: E402
+from elsewise.data.model_file import FORMAT_VERSION  # noqa: E402
+
+
+def repeat_weights(module):
+    """A short repeating pattern in place of each large matrix, so that the file compresses."""
+    for parameter in module.parameters():
+        if parameter.numel() > 200:
+            pattern = torch.sin(torch.arange(parameter.numel()) % 31 * 2.0)
+            parameter.data.copy_(pattern.view(parameter.shape) / parameter[0].numel())
+
+
+def examples():
+    data = every_kind()
+    arrays = {"coded": ew.mechanisms.ConditionalVAE(2), "coupled": ew.mechanisms.CouplingFlow()}
+    graph = "dose -> amount, visits, grade, site, image, vector, coded, coupled; image -> reading"
+    scm = ew.SCM(graph, arrays).fit(data, time_limit=8)
+    table = data[["dose", "reading"]]
+    values = data.to_frame()[["dose", "amount"]]
+    latent = ew.discover_latent(
+        data["vector"], intervened=values.notna(), values=values, mixing="neural"
+    )
+    for module in (
+        *scm.mechanisms.values(),
+        latent.model.mechanisms["x"],
+        latent.model.hidden.reader.network,
+    ):
+        repeat_weights(module)
+    posterior = ew.discover(table)
+    return {
+        "scm": scm,
+        "posterior": posterior,
+        "averaged": posterior.fit(table, graphs=3),
+        "latent": latent,
+    }
+
+
+if __name__ == "__main__":
+    folder, expected = Path(__file__).parent / f"format-{FORMAT_VERSION}", {}
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, fitted in examples().items():
+            fitted.save(path := Path(scratch) / name)
+            (folder / f"{name}.safetensors.xz").write_bytes(lzma.compress(path.read_bytes()))
+            expected[name] = answers(name, fitted).round(5).tolist()
+    (folder / "answers.json").write_text(json.dumps(expected) + "\n")
