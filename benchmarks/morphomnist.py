@@ -32,6 +32,7 @@ def main():
     parser.add_argument("--mechanism", default="FlowMatching")
     parser.add_argument("--time-limit", type=float, default=300)
     parser.add_argument("--save")
+    parser.add_argument("--load", help="score a saved model instead of fitting one")
     parser.add_argument(
         "--baselines", action="store_true", help="also score the truth and the input"
     )
@@ -39,7 +40,10 @@ def main():
     train, test = ew.read(options.folder, split="train"), ew.read(options.folder, split="t10k")
     truth = np.load(options.folder / "t10k-true-counterfactuals.npz")
     model = ew.SCM(GRAPH, {"image": getattr(ew.mechanisms, options.mechanism)()})
-    _, fit_seconds = timed(model.fit, train, time_limit=options.time_limit)
+    if options.load:
+        model, fit_seconds = ew.load(options.load), ""
+    else:
+        _, fit_seconds = timed(model.fit, train, time_limit=options.time_limit)
     if options.save:
         model.save(options.save)
 
@@ -74,6 +78,12 @@ def main():
         fit_seconds,
         peak_gigabytes(),
     )
+    if options.mechanism == "FlowMatching":
+        draws = model.counterfactual(
+            test[["image"]], {"thickness": truth["new_thickness"]}, draws=8
+        )["image"]
+        mean = image_error(draws.reshape(-1, 8, 28, 28).mean(1), truth["image_after_new_thickness"])
+        row("from the image alone, mean of 8 draws", mean)
     if options.baselines:
         row("input unchanged", *scores(test["image"], test["image"], truth))
         row(

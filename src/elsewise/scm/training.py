@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,8 @@ from elsewise.scm.muon import Muon
 
 _MUON_RATE_FACTOR = 8
 _STEP_FACTOR_WITH_TIME_LIMIT = 4
-_PATIENCE = 3
+_LIGHT_PATIENCE, _HEAVY_PATIENCE = 3, 6
+_FEWEST_STEPS = 100
 _LIGHT_CHECK_INTERVAL = 20
 _HEAVY_CHECKS = 10
 
@@ -38,6 +40,11 @@ def fit_mechanism(mechanism: Mechanism, train: Rows, held_out: Rows, deadline: f
     with torch.no_grad():
         mechanism.start(train, held_out, deadline)
     stages = mechanism.stages(len(train))
+    if stages and not mechanism.is_heavy and time.monotonic() > deadline:
+        warn(
+            f"time_limit cut short the fit of {mechanism.name!r}, which may miss a curve. Allow "
+            "more time."
+        )
     # The last moments are for `finish`.
     end = (
         deadline
@@ -70,6 +77,8 @@ def run_stage(
     owner: torch.nn.Module, name: str, stage: Stage, train: Rows, held_out: Rows, deadline: float
 ) -> None:
     """Train `stage.module`, a part of `owner`, and leave it with its best weights."""
+    if not stage.heavy and time.monotonic() >= deadline:
+        return
     device = best_device() if stage.heavy else torch.device("cpu")
     owner.to(device).train()
     try:
@@ -91,6 +100,7 @@ class _Descent:
         self.check_interval = (
             1 / _HEAVY_CHECKS if stage.heavy else _LIGHT_CHECK_INTERVAL / self.steps
         )
+        self.patience = _HEAVY_PATIENCE if stage.heavy else _LIGHT_PATIENCE
         self.bfloat16 = stage.heavy and has_fast_bfloat16(train.device)
         self.parameters = list(stage.module.parameters())
         matrices = set(stage.matrices)
@@ -105,13 +115,12 @@ class _Descent:
 
     def run(self) -> None:
         started = time.monotonic()
-        if started >= self.deadline and not self.stage.heavy:
-            return
         first_losses = best_losses = self._held_out_losses()
         first_weights = best_weights = copy.deepcopy(self.stage.module.state_dict())
         # Stop early enough for one more step and the last check.
         seconds = self.deadline - time.monotonic() - 3 * (time.monotonic() - started)
-        started, step, done, checks, failures = time.monotonic(), 0, 0.0, 0, 0
+        started, step, done = time.monotonic(), 0, 0.0
+        history: list[float] = []
         with progress_bar(f"Fitting {self.name}") as report:
             for batch in self._batches() if seconds > 0 else ():
                 if not self._step(batch, done):
@@ -124,21 +133,16 @@ class _Descent:
                 clock = (time.monotonic() - started) / seconds
                 done = max(step / self.steps, clock if self.is_timed or clock >= 1 else 0)
                 report(done)
-                if done >= min(1, (checks + 1) * self.check_interval):
-                    checks, failures, losses = checks + 1, failures + 1, self._held_out_losses()
+                if done >= min(1, (len(history) + 1) * self.check_interval):
+                    losses = self._held_out_losses()
                     if losses.mean() < best_losses.mean():
-                        best_losses, failures = losses, 0
+                        best_losses = losses
                         best_weights = copy.deepcopy(self.stage.module.state_dict())
-                    # A heavy stage's loss is noisy until its rate has decayed.
-                    if done >= 1 or failures >= _PATIENCE * (2 if self.stage.heavy else 1):
+                    history.append(float(losses.mean().nan_to_num(math.inf)))
+                    # The start does not count: a warm one is left behind until the rate decays.
+                    if done >= 1 or len(history) - 1 - np.argmin(history) >= self.patience:
                         break
-        if (
-            self.is_timed
-            and done >= 1 > step / self.steps
-            and step < 50
-            or self.is_timed
-            and seconds <= 0
-        ):
+        if self.is_timed and step < min(_FEWEST_STEPS, self.steps) and (done >= 1 or seconds <= 0):
             warn(f"time_limit left only {step} training steps for {self.name!r}. Allow more time.")
         unproven = self.stage.must_prove and not clearly_lower(best_losses, first_losses)
         self.stage.module.load_state_dict(first_weights if unproven else best_weights)

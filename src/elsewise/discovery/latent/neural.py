@@ -1,10 +1,9 @@
 """Neural unmixing: an encoder learns each variable from the rows where it was set."""
 
 import time
-from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -27,6 +26,7 @@ from elsewise.scm.training import run_stage, share_of
 
 _FEWEST_HELD_OUT = 8
 _SCOUT_EFFORT = 0.25
+_LEAST_AGREEMENT = 0.75
 _HOPELESS_QUALITY = 0.5
 _MOST_COMPONENTS = 256
 
@@ -117,23 +117,29 @@ def _trained(
     standard = (values[:, wanted] - np.nanmean(values[:, wanted], 0)) / np.nanstd(
         values[:, wanted], 0
     )
-    rows, training = (
-        Rows(x, {"values": standard}, np.arange(len(x))),
-        _Training(kind, int(wanted.sum())),
+    rows, labelled = Rows(x, {"values": standard}, np.arange(len(x))), ~np.isnan(standard).all(1)
+    rivals = [
+        _Training(kind, int(wanted.sum()), rebuilds)
+        for rebuilds in (False, True)[: 1 + (kind.name == "vector")]
+    ]
+    stages, test = (
+        [rival.stage(int((labelled & ~held_out).sum()), effort) for rival in rivals],
+        rows[labelled & held_out],
     )
-    labelled = ~np.isnan(standard).all(1)
-    train, test = rows[labelled & ~held_out], rows[labelled & held_out]
-    training.start(train)
-    stages = training.stages(len(train), effort)
-    for position, stage in enumerate(stages):
-        own = rows[~held_out] if position else train
-        run_stage(training, "the encoder", stage, own, test, share_of(deadline, stages[position:]))
+    for position, rival in enumerate(rivals):
+        train = rows[~held_out & (labelled | (rival.decoder is not None))]
+        rival.start(train)
+        run_stage(
+            rival,
+            "the encoder",
+            stages[position],
+            train,
+            test,
+            share_of(deadline, stages[position:]),
+        )
+    encoder = _better(rivals, rows.at_most(4000), test).encoder
     reader = Reader(
-        experiments.kind,
-        np.eye(len(wanted))[wanted],
-        np.zeros(len(wanted)),
-        training.encoder,
-        components,
+        experiments.kind, np.eye(len(wanted))[wanted], np.zeros(len(wanted)), encoder, components
     )
     outputs, quality = reader(experiments.x[held_out]), np.full(len(wanted), np.nan)
     for node in np.flatnonzero(wanted):
@@ -148,64 +154,64 @@ def _trained(
     return reader, quality
 
 
-class _Training(nn.Module):
-    """The encoder; and for vectors a decoder, which must rebuild x from the encoder's outputs.
+@torch.no_grad()
+def _better(rivals: list["_Training"], rows: Rows, test: Rows) -> "_Training":
+    plain, rebuilding = rivals[0], rivals[-1]
+    if rebuilding is plain or rebuilding.miss(test).mean() > plain.miss(test).mean():
+        return plain
+    first, second = (pd.DataFrame(rival.encoder(rows.value).numpy()) for rival in rivals)
+    return rebuilding if first.corrwith(second).min() > _LEAST_AGREEMENT else plain
 
-    Rebuilding teaches the encoder about rows where a variable was not set. It would mislead for
-    images, most of whose content the variables do not explain. It comes second, and has to prove
-    itself: from scratch, the pair can settle on another code for each experimental condition.
+
+class _Training(nn.Module):
+    """An encoder, perhaps with a decoder that must rebuild x from the encoder's outputs.
+
+    Rebuilding teaches the encoder about rows where a variable was not set. But the pair can also
+    settle on another code for each condition, so it has to beat the plain encoder and broadly
+    agree with it. Images never use it: the variables leave most of their content unexplained.
     """
 
-    def __init__(self, kind: Kind, hidden: int) -> None:
+    def __init__(self, kind: Kind, hidden: int, rebuilds: bool) -> None:
         super().__init__()
+        self.is_image = kind.name == "image"
         self.encoder, self.decoder = ArrayEncoder(kind, hidden, ENCODER_WIDTH), None
-        if kind.name == "vector":
+        if rebuilds:
             self.decoder = ArrayEncoder(
                 Kind("vector", shape=(hidden,)), kind.shape[0], ENCODER_WIDTH
             )
 
     def start(self, rows: Rows) -> None:
         scaling = self.encoder.scaling
-        scaling.start(rows.at_most(256 if self.decoder is None else 20_000).value)
-        if self.decoder is not None:
+        scaling.start(rows.at_most(256 if self.is_image else 20_000).value)
+        if not self.is_image:
             # Full whitening would blow the components that are only noise up to full size.
             partial = scaling.spread**0.3
             scaling.spread = partial * (scaling.spread / partial).square().mean().sqrt()
 
-    def stages(self, rows: int, effort: float) -> list[Stage]:
-        def stage(
-            loss: Callable[[Rows], Tensor],
-            module: nn.Module,
-            steps: float,
-            batch_size: int,
-            rate: float,
-        ) -> Stage:
-            ends = [
-                end
-                for part in (self.encoder, self.decoder)
-                if part
-                for end in (part.shortcut, part.head[-1])
-            ]
-            matrices = hidden_matrices(module, ends)
-            return Stage(
-                loss,
-                module,
-                int(effort * steps),
-                batch_size,
-                rate,
-                matrices,
-                share=steps,
-                heavy=True,
-                criterion=self.miss,
-            )
-
-        if self.decoder is None:
-            return [stage(self.miss, self.encoder, training_steps(rows, 40), 64, 2e-3)]
-        steps, batch_size = min(5000, max(600, rows // 2)), min(512, max(32, rows // 8))
-        joint = replace(
-            stage(self.miss_and_rebuild, self, steps, batch_size, 2e-3), must_prove=True
+    def stage(self, rows: int, effort: float) -> Stage:
+        steps, batch_size, loss = training_steps(rows, 40), 64, self.miss
+        if not self.is_image:
+            steps, batch_size = 700, min(512, max(32, rows // 8))
+        if self.decoder is not None:
+            steps, loss = min(3500, max(600, rows // 2)), self.miss_and_rebuild
+        ends = [
+            end
+            for part in (self.encoder, self.decoder)
+            if part
+            for end in (part.shortcut, part.head[-1])
+        ]
+        matrices = hidden_matrices(self, ends)
+        return Stage(
+            loss,
+            self,
+            int(effort * steps),
+            batch_size,
+            2e-3,
+            matrices,
+            share=steps,
+            heavy=True,
+            criterion=self.miss,
         )
-        return [stage(self.miss, self.encoder, max(500, steps / 5), batch_size, 2e-3), joint]
 
     def miss(self, rows: Rows) -> Tensor:
         return self._against_values(rows)[0]
