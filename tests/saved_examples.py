@@ -21,7 +21,9 @@ def every_kind():
             "reading": dose + second,
         }
     )
-    vector = np.column_stack([dose, frame["amount"], second])
+    vector = np.column_stack(
+        [dose + pixels[:, 0, 0] / 5, frame["amount"] + pixels[:, 0, 1] * second / 5, second]
+    )
     kinds = {"visits": "count", "grade": ew.Ordinal(["low", "high"])}
     return ew.Dataset(
         frame,

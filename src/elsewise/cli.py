@@ -88,6 +88,11 @@ def _check_output(out: Path, *inputs: Path, is_file: bool = True) -> None:
         check_writable(out)
 
 
+def _report(result: object, *saved: Path) -> None:
+    """Called after saving, so that a closed pipe loses nothing."""
+    typer.echo("\n".join([repr(result), *(f"Saved {path}" for path in saved)]))
+
+
 def _load_model(path: Path) -> Any:
     loaded = ew.load(path)
     if type(loaded) is ew.GraphPosterior:
@@ -147,7 +152,7 @@ def fit(
     else:
         model = ew.SCM(graph).fit(reading.read(data), ensemble=ensemble, **options)
     model.save(out)
-    typer.echo(f"{model!r}\nSaved to {out}")
+    _report(model, out)
 
 
 @reads_data
@@ -272,10 +277,9 @@ def discover(
             equal_variances=equal_variances,
             **shared,
         )
-    typer.echo(repr(found))
     for path in out or ():
         export_posterior(found, path)
-        typer.echo(f"Saved {path}")
+    _report(found, *(out or ()))
 
 
 @reads_data
@@ -294,10 +298,9 @@ def check(
         _check_output(out, model, data)
     fitted = _load_model(model)
     report = ew.check(fitted, reading.cases_for(fitted, data), seed=seed)
-    typer.echo(repr(report))
     if out is not None:
         report.save(out)
-        typer.echo(f"Saved {out}")
+    _report(report, *([out] if out else ()))
 
 
 def main() -> None:

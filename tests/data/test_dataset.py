@@ -66,3 +66,8 @@ def test_a_stray_word_matters_only_in_a_column_that_is_used():
     assert ew.SCM("x").fit(frame).rows_used["x"] == 30
     with pytest.raises(ew.InputError, match="'dose' is mostly numbers, but also holds 'oops'"):
         ew.SCM("x -> dose").fit(frame)
+
+
+def test_labels_that_differ_only_in_spelling_warn():
+    with pytest.warns(UserWarning, match="differ only in case.*'North', 'north', 'north.'"):
+        ew.SCM("site").fit(pd.DataFrame({"site": ["north", "North", "north.", "south"] * 3}))

@@ -51,7 +51,7 @@ def test_exif_rotation_agrees_with_pillow(tmp_path, orientation):
 def test_mixed_sizes_need_resize(tmp_path):
     Image.new("L", (8, 6), 9).save(tmp_path / "a.png")
     Image.new("L", (5, 5), 200).save(tmp_path / "b.png")
-    pd.DataFrame({"path": ["a.png", "b.png"], "dose": [1, 2]}).to_csv(
+    pd.DataFrame({"PATH": ["a.png", "b.png"], "dose": [1, 2]}).to_csv(
         tmp_path / "cases.csv", index=False
     )
     options = {"metadata": "cases.csv", "file_column": "path"}

@@ -96,6 +96,8 @@ def test_an_ambiguous_table_names_its_cure(tmp_path, text, message, cure, values
     ("text", "message"),
     [
         ("", "needs a header"),
+        ("a,b\n1,\0\n3,4\n", "NUL bytes"),
+        ("a,b\nx,1\ny,2\nTotal,3\n", "line 4 looks like a summary"),
         ("1.5,2\n3,4\n5,6\n", "holds numbers, not names"),
         ("a,a\n1,2\n3,4\n", "'a' twice"),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "line 3 has 2 cells"),

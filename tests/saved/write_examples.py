@@ -22,7 +22,7 @@ from elsewise.data.model_file import FORMAT_VERSION  # noqa: E402
 def repeat_weights(module):
     """A short repeating pattern in place of each large matrix, so that the file compresses."""
     for parameter in module.parameters():
-        if parameter.numel() > 200:
+        if parameter.ndim > 1 and parameter.numel() > 200:
             pattern = torch.sin(torch.arange(parameter.numel()) % 31 * 2.0)
             parameter.data.copy_(pattern.view(parameter.shape) / parameter[0].numel())
 
@@ -37,11 +37,8 @@ def examples():
     latent = ew.discover_latent(
         data["vector"], intervened=values.notna(), values=values, mixing="neural"
     )
-    for module in (
-        *scm.mechanisms.values(),
-        latent.model.mechanisms["x"],
-        latent.model.hidden.reader.network,
-    ):
+    repeat_weights(latent._hidden.reader.network)
+    for module in (*scm.mechanisms.values(), latent.model.mechanisms["x"]):
         repeat_weights(module)
     posterior = ew.discover(table)
     return {

@@ -28,6 +28,8 @@ from elsewise.scm.worlds import World
 
 _FEWEST_ROWS, _MOST_TESTED = 60, 200
 _LIMIT = 0.5
+# Reversibility pays the error of rebuilding twice.
+_TRIP_LIMITS = {COMPOSITION: 0.5, REVERSIBILITY: 0.9}
 _UNREADABLE = 0.75
 _SHOWN = 8
 
@@ -89,13 +91,9 @@ def _round_trips(
         message = (
             f"{action} moves it by {error:.3g} on average; two cases differ by {between_cases:.3g}."
         )
+        share, limit = error / between_cases, _TRIP_LIMITS[check]
         yield Finding(
-            check,
-            mechanism.name,
-            FLAGGED if error / between_cases > _LIMIT else PASSED,
-            error / between_cases,
-            _LIMIT,
-            message,
+            check, mechanism.name, FLAGGED if share > limit else PASSED, share, limit, message
         )
 
 

@@ -126,7 +126,7 @@ def independence_findings(noises: Noises) -> Iterator[Finding]:
         cause = (
             "a missing edge or a hidden common cause"
             if not graph.has_edge(first, second)
-            else "a mechanism of the wrong form"
+            else "a mechanism of the wrong form, or a missing edge from further up"
         )
         way = (
             f" (such as {first} -> {second})"

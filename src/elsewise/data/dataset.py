@@ -1,6 +1,7 @@
 """Rows of scalars, vectors and images, with the cells that experiments set."""
 
 import contextlib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -172,11 +173,17 @@ def warn_of_guessed_kinds(data: Dataset, kinds: Mapping[str, Kind]) -> None:
             "(or 'ordinal', 'count', 'real')."
         )
     for name, kind in kinds.items():
-        spellings = pd.Index([str(label).strip().casefold() for label in kind.labels])
+        spellings = pd.Index(
+            [
+                unicodedata.normalize("NFKC", str(label)).strip(" .").casefold()
+                for label in kind.labels
+            ]
+        )
         if spellings.has_duplicates and not data.is_declared(name):
             alike = np.array(kind.labels, dtype=object)[spellings.duplicated(keep=False)]
             warn(
-                f"{name!r} has labels that differ only in case or spaces: {listing(alike)}. "
+                f"{name!r} has labels that differ only in case, spaces or a full stop: "
+                f"{listing(alike)}. "
                 "They count as different categories; spell them alike if they are one."
             )
 

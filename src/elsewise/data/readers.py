@@ -75,6 +75,10 @@ def read(
         elif path.is_dir():
             folder = path / (split or "")
             frame = table_at(find_metadata(folder, metadata))
+            spelt = {name.casefold().replace(" ", "_"): name for name in frame}
+            frame = frame.rename(
+                columns={spelt.get(file_column.casefold(), file_column): file_column}
+            )
             check_known(
                 [file_column],
                 frame.columns,

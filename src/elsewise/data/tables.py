@@ -18,6 +18,7 @@ from elsewise.extras import require
 
 Lines = dict[int, list[str]]
 _LINES_TO_SNIFF = 60
+_SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 def read_table(
@@ -70,6 +71,11 @@ def _text_lines(path: Path, encoding: str) -> tuple[Lines, str]:
             "UTF-8, "
             "or name its encoding with encoding= (--encoding), such as cp1252 or utf-16."
         ) from error
+    if "\0" in text:
+        raise InputError(
+            f"{path.name} holds NUL bytes. Save it as UTF-8 text, or name its encoding with "
+            "encoding= (--encoding), such as utf-16."
+        )
     sample = "\n".join(filter(None, text.split("\n", _LINES_TO_SNIFF)[:_LINES_TO_SNIFF]))
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|"])
     separator = (dialect and dialect.delimiter) or ","
@@ -129,6 +135,12 @@ def _cells_under_header(path: Path, lines: Lines) -> pd.DataFrame:
     _check_header(path, header_line, names)
     if not body:
         raise InputError(f"{path.name} has no rows under its header (line {header_line}).")
+    first = cells[used[0]].str.casefold().str.rstrip(":")
+    if first.iloc[-1] in _SUMMARY_WORDS and (first == first.iloc[-1]).sum() == 1:
+        raise InputError(
+            f"{path.name}, line {first.index[-1]} looks like a summary ({first.iloc[-1]!r}), not "
+            "a case. Remove it."
+        )
     cells = cells[used].set_axis(list(names), axis=1)
     return cells[(cells != list(names)).any(axis=1) | (len(names) == 1)]
 

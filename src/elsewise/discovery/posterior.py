@@ -150,7 +150,7 @@ class GraphPosterior:
         )
 
     def plot(self) -> "Figure":
-        """The best graph, with each edge's probability."""
+        """The best graph, with the probability of each uncertain edge."""
         from elsewise.views.graphs import draw_graph
 
         return draw_graph(self.best())

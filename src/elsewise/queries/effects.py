@@ -1,5 +1,6 @@
 """Average, conditional and individual effects, and dose-response curves."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from elsewise.data.dataset import Data, Dataset
 from elsewise.data.graphs import GraphLike
-from elsewise.errors import InputError, check_known
+from elsewise.errors import InputError, check_known, warn
 from elsewise.queries.answers import Answer, interval, population_mean
 from elsewise.queries.outcomes import Outcomes, described
 from elsewise.scm.interventions import Do
@@ -117,10 +118,18 @@ def dose_response(
         )
         doses = np.unique(kind.decode(np.linspace(low, high, _CURVE_POINTS)))
     doses = list(kind.labels if doses is None else doses)
-    table = pd.DataFrame(
-        [population_mean(outcomes.under({treatment: dose}), level) for dose in doses],
-        pd.Index(doses, name=treatment),
-    )
+    means, doubts = [], {}
+    for dose in doses:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            means.append(population_mean(outcomes.under({treatment: dose}), level))
+        if caught:
+            doubts[f"{dose:g}" if isinstance(dose, float) else dose] = caught[0].message
+    if doubts:
+        warn(
+            f"At {treatment} = {', '.join(map(str, doubts))} there is doubt. At the first: "
+            f"{next(iter(doubts.values()))}"
+        )
+    table = pd.DataFrame(means, pd.Index(doses, name=treatment))
     return Answer(
         f"Mean of {outcomes.label} at each {treatment}", table, level, is_curve=not kind.has_labels
     )

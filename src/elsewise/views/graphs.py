@@ -8,9 +8,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
+from elsewise.data.graphs import causal_order
 from elsewise.views.style import BLUE, INK, literal, panels
 
 _LARGEST_ANNOTATED = 14
+_MOST_SKIPPING_EDGES = 3
 
 
 def layered_positions(graph: nx.DiGraph) -> dict[str, tuple[float, float]]:
@@ -26,9 +28,21 @@ def layered_positions(graph: nx.DiGraph) -> dict[str, tuple[float, float]]:
     return positions
 
 
+def ring_positions(graph: nx.DiGraph) -> dict[str, tuple[float, float]]:
+    """Causal order, clockwise from the top. No straight edge passes through a third variable."""
+    radius, angles = max(1, len(graph) / 7), np.linspace(0, 2 * np.pi, len(graph), endpoint=False)
+    places = zip(causal_order(graph), angles, strict=True)
+    return {
+        name: (radius * np.sin(angle), 1.6 * radius * (np.cos(angle) - 1)) for name, angle in places
+    }
+
+
 def draw_graph(graph: nx.DiGraph) -> Figure:
-    """An edge with a `probability` shows it, and is fainter the less likely it is."""
+    """An uncertain edge shows its `probability`, and is fainter the less likely it is."""
     positions = layered_positions(graph)
+    skipping = sum(positions[cause][1] - positions[effect][1] > 1 for cause, effect in graph.edges)
+    if is_ring := skipping > _MOST_SKIPPING_EDGES:
+        positions = ring_positions(graph)
     across, down = np.ptp(list(positions.values()), axis=0)
     figure, ((axes,),) = panels(1, 1, min(30, 1.6 * across + 3.2), min(30, 0.95 * down + 0.8))
     box = {"boxstyle": "round,pad=0.45", "facecolor": "#e8f0fa", "edgecolor": BLUE}
@@ -42,7 +56,7 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
     figure.draw_without_rendering()
     for cause, effect, probability in graph.edges(data="probability"):
         start, end = np.array(positions[cause]), np.array(positions[effect])
-        bend = 0 if start[1] - end[1] == 1 else 0.3 if start[0] + end[0] <= 0 else -0.3
+        bend = 0 if is_ring or start[1] - end[1] == 1 else 0.3 if start[0] + end[0] <= 0 else -0.3
         arrow = FancyArrowPatch(
             tuple(start),
             tuple(end),
@@ -55,7 +69,7 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
             alpha=1 if probability is None else 0.2 + 0.8 * probability,
         )
         axes.add_patch(arrow)
-        if probability is not None and len(graph) <= _LARGEST_ANNOTATED:
+        if probability is not None and probability < 0.995 and len(graph) <= _LARGEST_ANNOTATED:
             first, last = axes.transData.transform([start, end])
             middle = (first + last) / 2 + bend / 2 * (last - first)[::-1] * [1, -1]
             label = {"facecolor": "white", "edgecolor": "none", "pad": 1}
@@ -73,7 +87,7 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
 def draw_edge_probabilities(probabilities: pd.DataFrame) -> Figure:
     count = len(probabilities)
     side = min(14, 2.4 + 0.4 * count)
-    figure, ((axes,),) = panels(1, 1, side + 1, side)
+    figure, ((axes,),) = panels(1, 1, side + 1.6, side)
     figure.colorbar(
         axes.imshow(probabilities, vmin=0, vmax=1, cmap="Blues"),
         label="probability of the edge",

@@ -48,7 +48,8 @@ def posterior_sections(posterior: GraphPosterior) -> list[Section]:
     sections = [
         Section(
             repr(posterior).partition("\n")[0],
-            "The most probable graph, and every edge's probability.",
+            "The most probable graph, in which an edge without a number is all but certain, and "
+            "every edge's probability.",
             figures,
         ),
         Section(
