@@ -2,7 +2,7 @@
 
 python benchmarks/latent_neural.py digits DIGITS_LATENT_NPZ
 python benchmarks/latent_neural.py graphs
-python benchmarks/latent_neural.py biols VARIABLES [SEEDS]
+python benchmarks/latent_neural.py biols VARIABLES [TIME_LIMIT]
 """
 
 import sys
@@ -70,11 +70,16 @@ def graphs():
         )
 
 
-def biols(variables, seeds=5):
+def biols(variables, time_limit=None):
     results = []
     header("BIOLS's network mixing", *COLUMNS)
-    for seed in range(int(seeds)):
-        results.append(measure(biols_problem(seed, int(variables), network=True)))
+    for seed in range(5):
+        results.append(
+            measure(
+                biols_problem(seed, int(variables), network=True),
+                time_limit=time_limit and float(time_limit),
+            )
+        )
         report([f"d = {variables}, seed {seed}"], results[-1:])
     report([f"d = {variables}"], results)
 

@@ -4,6 +4,7 @@ python benchmarks/questions.py speed | attribution
 """
 
 import sys
+from collections import Counter, defaultdict
 
 import networkx as nx
 import numpy as np
@@ -79,38 +80,29 @@ def faulty_cases(truth, outcome, train, generator, count):
 def attribution():
     from dowhy import gcm
 
-    results = []
+    hits, seconds = defaultdict(list), Counter()
     for seed in range(10):
         generator = np.random.default_rng(seed)
         truth = connected(10, generator, bent=seed % 2 == 1)
         train = truth.sample(2000, generator).to_frame()
         outcome = max(truth.names, key=lambda name: len(nx.ancestors(truth.graph, name)))
-        cases, culprits = faulty_cases(truth, outcome, train, generator, 10)
-        answer, seconds = timed(
-            ew.attribute, ew.SCM(truth.graph).fit(train), cases, outcome, draws=1
+        cases, culprits = faulty_cases(truth, outcome, train, generator, 30)
+        answer, spent = timed(ew.attribute, ew.SCM(truth.graph).fit(train), cases, outcome, draws=1)
+        ours = [answer.table.loc[case].index[0] for case in cases.index] == culprits
+        # DoWhy takes seconds a case, so it gets each graph's first only.
+        scores, their_spent = timed(
+            gcm.attribute_anomalies, fit_dowhy(truth.graph, train), outcome, cases[:1]
         )
-        ours = [answer.table.loc[case].index[0] for case in cases.index]
-        scores, their_seconds = timed(
-            gcm.attribute_anomalies, fit_dowhy(truth.graph, train), outcome, cases
+        hits["Elsewise"] += list(ours)
+        hits["Elsewise, on DoWhy's cases"].append(ours[0])
+        hits["DoWhy-GCM"].append(max(scores, key=scores.get) == culprits[0])
+        seconds.update({"Elsewise": spent, "DoWhy-GCM": their_spent})
+        print(
+            f"graph {seed}: {ours.sum()} of {len(ours)}; DoWhy {their_spent:.1f} s", file=sys.stderr
         )
-        theirs = np.array(list(scores))[np.argmax(list(scores.values()), axis=0)]
-        results.append(
-            [
-                len(cases),
-                np.sum(ours == culprits),
-                seconds,
-                np.sum(theirs == culprits),
-                their_seconds,
-            ]
-        )
-    count, *totals = np.sum(results, axis=0)
-    header(
-        f"{count:.0f} cases on 10 graphs, half of them nonlinear",
-        "fault ranked first",
-        "seconds a case",
-    )
-    for name, (hits, seconds) in {"Elsewise": totals[:2], "DoWhy-GCM": totals[2:]}.items():
-        row(name, f"{hits / count:.0%}", seconds / count)
+    header("10 graphs, half of them nonlinear", "cases", "fault ranked first", "seconds a case")
+    for name, own in hits.items():
+        row(name, len(own), f"{np.mean(own):.0%}", seconds[name] / len(own) or "")
 
 
 if __name__ == "__main__":
