@@ -1,5 +1,6 @@
 """The command line. Heavy imports wait inside the commands, so that `--help` is quick."""
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -15,6 +16,7 @@ import typer
 
 import elsewise as ew
 from elsewise.errors import InputError, MissingExtra, check_known
+from elsewise.extras import require
 
 app = typer.Typer(
     help="Causal what-if questions on images and tables.",
@@ -134,15 +136,22 @@ def fit(
     time_limit: TimeLimit = None,
     ensemble: Annotated[int, typer.Option(help="Members, for parameter uncertainty.")] = 1,
     groups: Annotated[str | None, typer.Option(help="A column whose rows stay together.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Training steps for each image.")] = None,
     seed: Seed = 0,
 ) -> None:
-    """Fit a structural causal model.
+    """Fit a structural causal model. If it is interrupted, the same command resumes it.
 
     Example: elsewise fit cars.csv --graph "weight, year -> mpg" --out cars.safetensors
     """
+    from elsewise.scm.workers import Workers
+
     is_file = os.path.isfile(graph)  # noqa: PTH113 (a long graph is too long for Path.is_file)
     _check_output(out, data, *[Path(graph)] * is_file)
+    checkpoint = out.with_name(f"{out.name}.checkpoint")
     options: dict[str, Any] = {"seed": seed, "time_limit": time_limit, "groups": groups}
+    options |= {"steps": steps, "checkpoint": checkpoint}
+    if checkpoint.exists():
+        typer.echo(f"Resuming from {checkpoint}", err=True)
     if graph.lower().endswith(".safetensors") or (is_file and not Path(graph).suffix):
         if not isinstance(posterior := ew.load(graph), ew.GraphPosterior):
             raise InputError(
@@ -151,8 +160,11 @@ def fit(
         model: Any = posterior.fit(reading.read(data), **options)
     else:
         model = ew.SCM(graph).fit(reading.read(data), ensemble=ensemble, **options)
-    model.save(out)
-    _report(model, out)
+    # Under torchrun all processes hold the same model, and the first one writes it.
+    if not Workers.launched().rank:
+        model.save(out)
+        checkpoint.unlink(missing_ok=True)
+        _report(model, out)
 
 
 @reads_data
@@ -301,6 +313,28 @@ def check(
     if out is not None:
         report.save(out)
     _report(report, *([out] if out else ()))
+
+
+@reads_data
+def explore(
+    reading: Reading,
+    model: ModelPath,
+    data: DataPath,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8642,
+) -> None:
+    """Serve a page, on this machine only, that changes a case of DATA as you move sliders.
+
+    Example: elsewise explore elsewise-demo/digits.safetensors elsewise-demo/digits.npz
+    """
+    for module in ("fastapi", "uvicorn"):
+        require(module, "explore")
+    from elsewise.views.explorer.server import serve
+    from elsewise.views.explorer.session import Session
+
+    fitted = _load_model(model)
+    session = Session(fitted, reading.cases_for(fitted, data), model.name)
+    with contextlib.suppress(KeyboardInterrupt):
+        serve(session, port, lambda address: typer.echo(f"Open {address} (Ctrl-C stops it)"))
 
 
 def main() -> None:

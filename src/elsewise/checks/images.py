@@ -23,7 +23,7 @@ from elsewise.mechanisms.arrays import ArrayMechanism
 from elsewise.mechanisms.base import Rows, as_tensor, take
 from elsewise.mechanisms.networks.predictor import Predictor
 from elsewise.scm.model import CausalModel
-from elsewise.scm.training import run_stage
+from elsewise.scm.training import Trainer
 from elsewise.scm.worlds import World
 
 _FEWEST_ROWS, _MOST_TESTED = 60, 200
@@ -72,6 +72,8 @@ def _round_trips(
     others = take(parents, torch.arange(len(value)).roll(1))
 
     def move(start: Tensor, before: dict[str, Tensor], after: dict[str, Tensor]) -> Tensor:
+        if mechanism.can_carry and after is not before:
+            return mechanism.carry(start, before, after)
         return mechanism.generate(
             mechanism.without_residual(mechanism.abduct(start, before)), after
         )
@@ -116,7 +118,7 @@ def _effectiveness(
     # A judge of its own, which has seen real cases only and none of those it is to score.
     judge, held_out = Predictor(mechanism.kind, targets), len(real) // 8
     judge.start(real)
-    run_stage(
+    Trainer().run(
         judge,
         f"a judge for {name}",
         judge.stage(len(real)),

@@ -10,6 +10,7 @@ import pandas as pd
 
 from elsewise.data.inference import array_kind, column_kind
 from elsewise.data.kinds import Kind
+from elsewise.data.large_arrays import take_rows
 from elsewise.errors import InputError, check_known, listing, warn
 
 
@@ -119,7 +120,9 @@ class Dataset:
     def _subset(self, rows: Any, names: list[str]) -> "Dataset":
         subset = Dataset(
             self._frame[[name for name in names if name in self._frame]].iloc[rows],
-            arrays={name: self._arrays[name][rows] for name in names if name in self._arrays},
+            arrays={
+                name: take_rows(self._arrays[name], rows) for name in names if name in self._arrays
+            },
             intervened=self._intervened.filter(items=names).iloc[rows],
         )
         subset._declared = {name: kind for name, kind in self._declared.items() if name in names}

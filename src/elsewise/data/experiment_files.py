@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
+from elsewise.data.large_arrays import npz_entry
 from elsewise.data.readers import read, reading
 from elsewise.errors import InputError, listing
 
@@ -26,7 +27,7 @@ def read_experiments(path: Path, **options: Any) -> Dataset:
                 f"{path.name} lacks {listing(absent)}. It needs x or image, names and intervened, "
                 "and may have values."
             )
-        x, names, mask = file[key], file["names"].astype(str).ravel(), file["intervened"]
+        x, names, mask = npz_entry(path, key), file["names"].astype(str).ravel(), file["intervened"]
         values = file.get("values", np.full(mask.shape, np.nan))
     if not mask.shape == values.shape == (*x.shape[:1], len(names)):
         raise InputError(

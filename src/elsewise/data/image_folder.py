@@ -1,18 +1,16 @@
 """A folder of images beside a table that names them."""
 
-import math
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from elsewise.data.image_files import read_image, resized
+from elsewise.data.large_arrays import allocate
 from elsewise.errors import InputError, check_count, listing
 from elsewise.progress import progress_bar
 
 LONGEST_SIDE = 1024
-_BYTES_IN_MEMORY = 2**28
 
 
 def find_metadata(folder: Path, name: str | Path) -> Path:
@@ -52,7 +50,7 @@ def read_images(folder: Path, names: pd.Index, resize: int | tuple[int, int] | N
             pixels = resized(pixels, *size) if size else pixels
             if images is None:
                 _check_side(max(pixels.shape[:2]), f"{path.name} has")
-                images = _allocate((len(paths), *pixels.shape), pixels.dtype)
+                images = allocate((len(paths), *pixels.shape), pixels.dtype)
             _check_alike(paths[0], images[0], path, pixels)
             images[position] = pixels
             report(position / len(paths))
@@ -77,10 +75,3 @@ def _check_alike(first_path: Path, first: np.ndarray, path: Path, pixels: np.nda
             f"{first_path.name} is {first.shape} {first.dtype}, but {path.name} is {pixels.shape} "
             f"{pixels.dtype}. {remedy}"
         )
-
-
-def _allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    if math.prod(shape) * dtype.itemsize <= _BYTES_IN_MEMORY:
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, dtype, "w+", shape=shape)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from elsewise.data.large_arrays import row_slices
 from elsewise.errors import InputError, listing
 
 
@@ -150,19 +151,28 @@ class Kind:
         if array.dtype == self.dtype and array.dtype.kind != "f":
             return array
         self._check_support(variable, array)
-        if array.dtype.kind == "f":
-            gaps = np.isnan(array).reshape(len(array), math.prod(self.shape))
-            if (partial := np.flatnonzero(gaps.any(1) & ~gaps.all(1))).size:
-                raise InputError(
-                    f"{variable!r} is partly NaN in rows {listing(partial)}. "
-                    "Fill the gaps, or make the whole entry NaN."
-                )
-            if np.dtype(self.dtype).kind != "f" and (array % 1 > 0).any() and np.nanmax(array) <= 1:
-                raise InputError(
-                    f"{variable!r} was fitted as {self.dtype}, but these pixels lie in [0, 1]. "
-                    "Scale them like the training data."
-                )
+        if array.dtype.kind != "f" or not len(array):
+            return array
+        gaps = np.concatenate([_gap_counts(array[rows]) for rows in row_slices(array)])
+        if (partial := np.flatnonzero(gaps % math.prod(self.shape))).size:
+            raise InputError(
+                f"{variable!r} is partly NaN in rows {listing(partial)}. "
+                "Fill the gaps, or make the whole entry NaN."
+            )
+        if (
+            np.dtype(self.dtype).kind != "f"
+            and np.fmax.reduce(array, None) <= 1
+            and any((array[rows] % 1 > 0).any() for rows in row_slices(array))
+        ):
+            raise InputError(
+                f"{variable!r} was fitted as {self.dtype}, but these pixels lie in [0, 1]. "
+                "Scale them like the training data."
+            )
         return array
+
+
+def _gap_counts(entries: np.ndarray) -> np.ndarray:
+    return np.isnan(entries).reshape(len(entries), -1).sum(1)
 
 
 def as_numbers(variable: str, column: pd.Series) -> np.ndarray:

@@ -14,6 +14,7 @@ import pandas as pd
 from elsewise.data.dataset import Dataset, mask_from_targets
 from elsewise.data.image_folder import find_metadata, read_images
 from elsewise.data.kinds import Ordinal
+from elsewise.data.large_arrays import npz_entry
 from elsewise.data.morphomnist import read_morphomnist, splits_in
 from elsewise.data.tables import read_table
 from elsewise.errors import InputError, check_known, warn
@@ -119,13 +120,13 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
 
 
 def _read_npz(path: Path) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     with np.load(path, allow_pickle=False) as file:
-        entries = dict(file)
+        entries = {name: npz_entry(path, name) for name in file}
     lengths = {name: array.shape[:1] for name, array in entries.items()}
     if len(set(lengths.values())) != 1 or () in lengths.values():
         shapes = ", ".join(f"{name} {array.shape}" for name, array in entries.items())

@@ -1,6 +1,5 @@
 """A Dataset to a file or folder that `read` opens."""
 
-import io
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.files import check_writable, write_atomically
+from elsewise.data.files import check_writable, replacing
 from elsewise.data.image_files import write_image
 from elsewise.data.tables import write_table
 from elsewise.errors import InputError, listing
@@ -50,9 +49,8 @@ def write_dataset(data: Dataset, path: Path) -> None:
         columns: dict[str, Any] = {
             name: np.array(column.tolist()) for name, column in frame.items()
         }
-        content = io.BytesIO()
-        np.savez_compressed(content, **columns, **arrays)
-        write_atomically(path, content.getvalue())
+        with replacing(path) as file:
+            np.savez_compressed(file, **columns, **arrays)
     elif path.suffix:
         write_table(frame, path)
     else:

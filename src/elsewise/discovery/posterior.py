@@ -135,6 +135,8 @@ class GraphPosterior:
         seed: int = 0,
         time_limit: float | None = None,
         groups: str | None = None,
+        steps: int | None = None,
+        checkpoint: str | Path | None = None,
     ) -> "AveragedModel":
         """A model whose draws range over `graphs` plausible graphs, and over their parameters.
 
@@ -142,11 +144,13 @@ class GraphPosterior:
         A real variable that discovery took as linear gets a `LinearGaussian`, unless overridden.
         """
         from elsewise.scm.averaged import AveragedModel
+        from elsewise.scm.fitting import FitOptions
 
+        options = FitOptions(seed, time_limit, groups, steps, checkpoint)
         check_count(graphs, "graphs")
         plausible = [self.best(), *self.sample_graphs(graphs, seed)[1:]]
         return AveragedModel.fitted(
-            plausible, as_dataset(data), mechanisms or {}, self._linear, seed, time_limit, groups
+            plausible, as_dataset(data), mechanisms or {}, self._linear, options
         )
 
     def plot(self) -> "Figure":

@@ -69,13 +69,7 @@ class ArrayMechanism(Mechanism):
         return nn.functional.pad(noise[:, : self.code_size], (0, self.residual_size))
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
-        value = self._in_chunks(self._decode, noise, parents)
-        if not value.isfinite().all():
-            raise InputError(
-                f"The network for {self.name!r} overflowed. Ask about parents nearer the training "
-                "data."
-            )
-        return value.clamp_(self.kind.low, self.kind.high)
+        return self._bounded(self._in_chunks(self._decode, noise, parents))
 
     def quantile(self, normal: Tensor, parents: Parents) -> Tensor:
         return self.generate(self.sample_noise(len(normal)), parents)
@@ -94,23 +88,34 @@ class ArrayMechanism(Mechanism):
                 f"The parents of {self.name!r} cannot be inferred from it, because one of them is "
                 "an image or a vector. Give all of its parents in those rows."
             )
-        outputs = self._in_chunks(lambda chunk, _: predictor.encoder(chunk), value, {})
+        outputs = self._in_chunks(predictor.encoder, value)
         by_name = dict(zip(predictor.targets, outputs.split(predictor.sizes, 1), strict=True))
         return lambda rows, parents: predictor.log_ratio(take(by_name, rows), parents)
 
+    def standard(self, value: Tensor, parents: Parents) -> Tensor:
+        """What the networks see: channels first, without what the parents explain linearly."""
+        return self.standardise(value, self.features.plain(parents, len(value)))
+
     def _in_chunks(
-        self, function: Callable[[Tensor, Parents], Tensor], tensor: Tensor, parents: Parents
+        self, function: Callable[..., Tensor], tensor: Tensor, *parents: Parents
     ) -> Tensor:
         device, size = self.features.centre.device, rows_per_chunk(self.kind)
         results = []
         for start in range(0, max(1, len(tensor)), size):
             rows = slice(start, start + size)
-            given = {name: value[rows].to(device) for name, value in parents.items()}
-            results.append(function(tensor[rows].to(device), given).cpu())
+            given = (
+                {name: value[rows].to(device) for name, value in own.items()} for own in parents
+            )
+            results.append(function(tensor[rows].to(device), *given).cpu())
         return torch.cat(results)
 
-    def _standard(self, value: Tensor, parents: Parents) -> Tensor:
-        return self.standardise(value, self.features.plain(parents, len(value)))
+    def _bounded(self, value: Tensor) -> Tensor:
+        if not value.isfinite().all():
+            raise InputError(
+                f"The network for {self.name!r} overflowed. Ask about parents nearer the training "
+                "data."
+            )
+        return value.clamp_(self.kind.low, self.kind.high)
 
     def _restored(self, standard: Tensor, parents: Parents) -> Tensor:
         value = self.standardise.inverse(standard, self.features.plain(parents, len(standard)))

@@ -57,7 +57,7 @@ class ConditionalVAE(ArrayMechanism):
         return self.decoder(None, self.embed(torch.cat([code, features], 1)))
 
     def _encode(self, value: Tensor, parents: Parents) -> Tensor:
-        standard, features = self._standard(value, parents), self.features(parents, len(value))
+        standard, features = self.standard(value, parents), self.features(parents, len(value))
         code, _ = self._posterior(standard, features)
         return torch.cat([code, (standard - self._mean(code, features)).flatten(1)], 1)
 
@@ -67,7 +67,7 @@ class ConditionalVAE(ArrayMechanism):
         return self._restored(mean + residual.reshape(mean.shape), parents)
 
     def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
-        standard, features = self._standard(value, parents), self.features(parents, len(value))
+        standard, features = self.standard(value, parents), self.features(parents, len(value))
         mean, log_spread = self._posterior(standard, features)
         code = mean + log_spread.exp() * torch.randn_like(mean)
         misfit = (standard - self._mean(code, features)) / _DECODER_SPREAD

@@ -1,6 +1,7 @@
 """The protocol that every mechanism follows."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -14,6 +15,8 @@ from elsewise.mechanisms.transforms import normal_log_density
 
 Parents = Mapping[str, Tensor]
 """Name to codes: float64 of shape (n,) for scalars, the user's own layout and range for arrays."""
+
+Autocast = Callable[[], AbstractContextManager[Any]]
 
 
 def as_tensor(codes: np.ndarray) -> Tensor:
@@ -73,6 +76,9 @@ class Stage:
         heavy: A network that gains from an accelerator and from any time that the user allows.
         must_prove: Undo the stage unless it clearly lowers the held-out loss.
         criterion: What to judge held-out rows by, if not `loss`.
+        prepare: Makes the rows to train on and to hold out, from the real ones. It is also given
+            the steps, the stage's deadline, and the context for fast arithmetic.
+        conclude: Sets what later stages need, from held-out rows and before a deadline.
     """
 
     loss: Callable[[Rows], Tensor]
@@ -85,6 +91,8 @@ class Stage:
     heavy: bool = False
     must_prove: bool = False
     criterion: Callable[[Rows], Tensor] | None = None
+    prepare: Callable[[Rows, Rows, int, float, Autocast], tuple[Rows, Rows]] | None = None
+    conclude: Callable[[Rows, float], None] | None = None
 
 
 class Mechanism(nn.Module):
@@ -145,6 +153,14 @@ class Mechanism(nn.Module):
 
     def abduct(self, value: Tensor, parents: Parents) -> Tensor:
         """Noise that gives `value` from `parents`: a posterior draw where several would."""
+        raise NotImplementedError
+
+    @property
+    def can_carry(self) -> bool:
+        return False
+
+    def carry(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
+        """A shortcut for `abduct` and then `generate`. It is used only if `can_carry`."""
         raise NotImplementedError
 
     def is_ambiguous(self, value: Tensor, parents: Parents) -> Tensor:

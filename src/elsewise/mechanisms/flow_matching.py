@@ -6,13 +6,15 @@ from itertools import pairwise
 from time import monotonic
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from elsewise.data.kinds import Kind
 from elsewise.errors import check_count
 from elsewise.mechanisms.arrays import ArrayMechanism
 from elsewise.mechanisms.base import Parents, Rows, Stage
+from elsewise.mechanisms.distillation import Distillation
 from elsewise.mechanisms.networks.conditional import conditional_network, embedder
+from elsewise.mechanisms.networks.editor import Editor
 from elsewise.mechanisms.networks.encoders import hidden_matrices
 from elsewise.mechanisms.networks.predictor import training_steps
 from elsewise.mechanisms.transforms import normal_log_density
@@ -34,17 +36,22 @@ class FlowMatching(ArrayMechanism):
     Guidance lengthens that difference, by as much as held-out images need. It travels as the last
     entry of the residual, and so leaves new samples alone.
 
+    An image's counterfactuals are then distilled into one pass of a second network. It answers
+    them if it reproduces the flow's edits of held-out images.
+
     Args:
         steps: Euler steps. By default 8 for images and 48 for vectors.
+        distil: False leaves all the training, and every answer, to the flow.
     """
 
     density_caveat = "an estimate, by integrating the flow's divergence"
     guidance: Tensor
+    is_distilled: Tensor
 
-    def __init__(self, steps: int | None = None) -> None:
+    def __init__(self, steps: int | None = None, distil: bool = True) -> None:
         if steps is not None:
             check_count(steps, "steps")
-        super().__init__(steps=steps)
+        super().__init__(steps=steps, distil=distil)
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
         super().build(name, kind, parents)
@@ -58,16 +65,51 @@ class FlowMatching(ArrayMechanism):
         self.data_spread = 0.7 if is_image else 1.0
         self.embed = embedder(self.features.size + 2 * len(_FREQUENCIES) + 1)
         self.network = conditional_network(self.shape, outputs=2)
+        self.batch_size = min(64, max(8, 2**18 // self.size)) if is_image else 256
+        distils = self.settings["distil"] and is_image and parents
+        self.editor = Editor(self.shape, self.features.size) if distils else None
+        self.register_buffer("is_distilled", torch.tensor(False))
+
+    def stages(self, rows: int) -> list[Stage]:
+        if self.editor is None:
+            return super().stages(rows)
+        last = Distillation(self, self.editor, self.batch_size).stage(rows)
+        return [*super().stages(rows), last]
 
     def generator_stage(self, rows: int) -> Stage:
-        modules = self.generator_modules()
+        modules = nn.ModuleList([self.features, self.embed, self.network])
         matrices = hidden_matrices(modules, without=(self.network.head, self.network.stem))
-        batch_size = 256 if self.kind.name == "vector" else min(64, max(8, 2**18 // self.size))
         steps = training_steps(rows, 30)
-        return Stage(self.loss, modules, steps, batch_size, 3e-3, matrices, heavy=True)
+        return Stage(
+            self.loss,
+            modules,
+            steps,
+            self.batch_size,
+            3e-3,
+            matrices,
+            heavy=True,
+            conclude=self._calibrate_guidance,
+        )
 
     def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
         super().finish(train, held_out, deadline)
+        if self.editor is not None:
+            distillation = Distillation(self, self.editor, self.batch_size)
+            self.is_distilled.fill_(distillation.has_succeeded(held_out))
+
+    @property
+    def can_carry(self) -> bool:
+        return bool(self.is_distilled)
+
+    def carry(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
+        def edit(chunk: Tensor, old: Parents, new: Parents) -> Tensor:
+            assert self.editor is not None
+            features = (self.features(own, len(chunk)) for own in (old, new))
+            return self._restored(self.editor(self.standard(chunk, old), *features), new)
+
+        return self._bounded(self._in_chunks(edit, value, parents, new_parents))
+
+    def _calibrate_guidance(self, held_out: Rows, deadline: float) -> None:
         if self.kind.name == "vector" or self.predictor is None:
             return
         predictor, misses = self.predictor, []
@@ -75,7 +117,7 @@ class FlowMatching(ArrayMechanism):
         edited = edited or list(predictor.targets)
 
         def reading(images: Tensor) -> Tensor:
-            outputs = predictor(images)
+            outputs = predictor(images.to(held_out.device))
             return torch.cat(
                 [own.softmax(1) if own.shape[1] > 1 else own for own in map(outputs.get, edited)], 1
             )  # type: ignore[union-attr]
@@ -102,7 +144,7 @@ class FlowMatching(ArrayMechanism):
                 self.guidance.fill_((_TRIAL_GUIDANCE * shortfall / gain).clamp(0, _MOST_GUIDANCE))
 
     def loss(self, rows: Rows) -> Tensor:
-        data = self._standard(rows.value, rows.parents) * self.data_spread
+        data = self.standard(rows.value, rows.parents) * self.data_spread
         noise = torch.randn_like(data)
         # Logit-normal times, leaning towards the data, where fine detail is decided.
         time = torch.sigmoid(0.8 + 1.5 * torch.randn(len(data), device=data.device))
@@ -128,7 +170,7 @@ class FlowMatching(ArrayMechanism):
     def _encode(self, value: Tensor, parents: Parents) -> Tensor:
         features = self.features(parents, len(value))
         # At t = 1 the noise averages out, so the velocity is the point itself.
-        point = velocity = self._standard(value, parents) * self.data_spread
+        point = velocity = self.standard(value, parents) * self.data_spread
         guidance, residuals = self.guidance.expand(len(value)), []
         for time, length in reversed(self.schedule):
             point = point - length * velocity
@@ -151,7 +193,7 @@ class FlowMatching(ArrayMechanism):
 
     def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
         features = self.features(parents, len(value))
-        point = self._standard(self._dequantised(value), parents) * self.data_spread
+        point = self.standard(self._dequantised(value), parents) * self.data_spread
         total = self.standardise.log_determinant(self.features.plain(parents, len(value)))
         total = total + self.size * math.log(self.data_spread)
         # Midpoint steps that shorten towards the data, where the flow is stiffest.

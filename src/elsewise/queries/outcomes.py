@@ -3,16 +3,23 @@
 from collections.abc import Collection
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import torch
 
-from elsewise.data.dataset import Data, as_dataset
-from elsewise.errors import InputError, check_known, check_level, warn
+from elsewise.data.dataset import Data, Dataset, as_dataset
+from elsewise.data.kinds import Kind
+from elsewise.errors import InputError, check_count, check_known, check_level, warn
+from elsewise.scm.cohort import Cohort, observed_world, warn_of_low_sample_size
+from elsewise.scm.extrapolation import Extrapolation
+from elsewise.scm.fitting import missing_rows
 from elsewise.scm.interventions import Do
 from elsewise.scm.model import CausalModel
+from elsewise.scm.pieces import array_values
 from elsewise.scm.worlds import World
 
 _ENTRIES, _MOST_DRAWS = 200_000, 200
+_MOST_ARRAY_VALUES = 2**26
 
 
 class Outcomes:
@@ -63,13 +70,30 @@ class Outcomes:
                 "These intervals leave out the uncertainty of the fit itself. Fit with ensemble= "
                 "to include it."
             )
-        self.draws = (
-            min(_MOST_DRAWS, max(min(members, 20), entries // max(1, len(self.data))))
-            if draws is None
-            else draws
-        )
+        if draws is not None:
+            check_count(draws, "draws")
+        if not len(self.data):
+            raise InputError("The data has no rows.")
+        rows = model._with_readings(self.data)
+        kinds = _relevant_kinds(model, rows, [outcome, *also])
+        room = _MOST_ARRAY_VALUES // max(1, len(rows) * array_values(kinds.values()))
+        usual = min(_MOST_DRAWS, max(min(members, 20), entries // len(rows)), max(1, room))
+        self.draws = draws or usual
+        if self.draws > room:
+            raise InputError(
+                f"This question holds every row's images or vectors for each draw, at most "
+                f"{_MOST_ARRAY_VALUES:,} values. Ask about fewer rows, or for fewer draws."
+            )
+        equations = [
+            {name: own for name, own in member.items() if name in kinds}
+            for member in model.state.members
+        ]
         with torch.no_grad():
-            self.cohort = model._cohort(self.data, self.draws, seed).leading_to(outcome, *also)
+            cohort = Cohort.observed(
+                equations, observed_world(rows, kinds), rows.index, self.draws, seed
+            )
+        warn_of_low_sample_size(cohort.effective_sample_size, rows.index)
+        self.cohort = cohort.leading_to(outcome, *also)
 
     @torch.no_grad()
     def worlds(
@@ -79,9 +103,15 @@ class Outcomes:
         held: Collection[tuple[str, str]] = (),
     ) -> list[World]:
         """The `held` edges carry their values from `reference`."""
-        return self.model._worlds(
-            self.cohort, self.model._actions(do, self.data.index), self.data.index, reference, held
-        )
+        actions = self.model._actions(do, self.data.index)
+        worlds = [
+            part.under(actions, reference[own] if reference else None, held)
+            for own, part in enumerate(self.cohort.parts)
+        ]
+        doubts = Extrapolation(self.model.state, actions, self.data.index)
+        doubts.note(self.cohort, worlds)
+        doubts.warn()
+        return worlds
 
     def of(self, worlds: list[World]) -> np.ndarray:
         """(rows, draws)."""
@@ -111,6 +141,20 @@ class Outcomes:
             if callable(self.event)
             else f"P({self.name} = {self.event})"
         )
+
+
+def _relevant_kinds(model: CausalModel, data: Dataset, names: list[str]) -> dict[str, Kind]:
+    """An array that is no cause of `names` matters only as evidence on missing causes."""
+    union = nx.compose_all(model.state.graphs)
+    causes = set(names).union(*(nx.ancestors(union, name) for name in names))
+    if not array_values(kind for name, kind in model.kinds.items() if name not in causes):
+        return model.kinds
+    kinds = {name: kind for name, kind in model.kinds.items() if name in causes}
+    is_complete = all(
+        name in data and not missing_rows(kind.encode(name, data[name])).any()
+        for name, kind in kinds.items()
+    )
+    return kinds if is_complete else model.kinds
 
 
 def described(do: Do | None) -> str:

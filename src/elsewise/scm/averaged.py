@@ -9,7 +9,7 @@ import networkx as nx
 from elsewise.data.dataset import Dataset
 from elsewise.data.graphs import causal_order
 from elsewise.mechanisms import LinearGaussian, Mechanism
-from elsewise.scm.fitting import Family, checked_choices, deadline_after, fit_families, frozen_kinds
+from elsewise.scm.fitting import Family, FitOptions, checked_choices, fit_families, frozen_kinds
 from elsewise.scm.model import CausalModel
 from elsewise.scm.state import ModelState, families_of
 
@@ -26,12 +26,10 @@ class AveragedModel(CausalModel):
         data: Dataset,
         mechanisms: Mapping[str, Mechanism],
         linear: Collection[str],
-        seed: int,
-        time_limit: float | None,
-        groups: str | None = None,
+        options: FitOptions,
     ) -> Self:
         """`graphs` starts with the best. `linear` names the variables related by straight lines."""
-        deadline, chosen = deadline_after(time_limit), checked_choices(mechanisms, graphs[0])
+        chosen = checked_choices(mechanisms, graphs[0])
         kinds = frozen_kinds(data, causal_order(graphs[0]), chosen)
 
         def plan(family: Family, uses: int) -> tuple[Mechanism | None, int]:
@@ -49,5 +47,5 @@ class AveragedModel(CausalModel):
 
         uses = Counter(family for graph in graphs for family in families_of(graph))
         plans = {family: plan(family, count) for family, count in uses.items()}
-        fitted = fit_families(data, kinds, plans, seed=seed, deadline=deadline, groups=groups)
+        fitted = fit_families(data, kinds, plans, options)
         return cls(ModelState.fitted_on(data, kinds, list(graphs), fitted))

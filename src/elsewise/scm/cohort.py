@@ -25,50 +25,50 @@ class Cohort:
     """Draw j of every row uses the same member, so a draw is one coherent model.
 
     Attributes:
+        members: For each part, its position among the model's members.
         places: For each part, where its entries go in the order (row, draw).
     """
 
     parts: list[Individuals]
+    members: list[int]
     places: list[Tensor]
     effective_sample_size: np.ndarray
 
     @classmethod
     def observed(
-        cls, members: Sequence[Equations], seen: World, index: pd.Index, draws: int, seed: int
+        cls,
+        members: Sequence[Equations],
+        seen: World,
+        index: pd.Index,
+        draws: int,
+        seed: int,
+        first_row: int = 0,
     ) -> "Cohort":
         parts, places, count = [], [], len(index)
         sizes = torch.full((count,), math.inf, dtype=torch.float64)
-        for member, own in _shares(len(members), draws, seed).items():
-            with seeded(seed, "missing", member):
-                factual, own_sizes = complete(members[member], seen, len(own))
+        shares = _shares(len(members), draws, seed)
+        for member, own in shares.items():
+            own_seed, equations = derived_seed(seed, member, first_row), members[member]
+            with seeded(own_seed, "missing"):
+                factual, own_sizes = complete(equations, seen, len(own), index)
             rows = torch.arange(count).repeat(len(own))
-            parts.append(
-                Individuals(members[member], factual, rows, count, derived_seed(seed, member))
-            )
+            parts.append(Individuals(equations, factual, first_row + rows, count, own_seed))
             places.append(rows * draws + own.repeat_interleave(count))
             sizes = sizes.minimum(own_sizes)
-        if (low := (sizes < _LOW_SAMPLE_SIZE).numpy()).any():
-            warn(
-                f"The effective sample size is low (down to {sizes.min():.1f}) in rows "
-                f"{listing(index[low])}: their missing values are poorly inferred. "
-                "Ask for more draws, give more of each row, or check it for outliers."
-            )
-        return cls(parts, places, sizes.numpy())
+        return cls(parts, list(shares), places, sizes.numpy())
 
     @classmethod
-    def new(cls, members: Sequence[Equations], count: int, seed: int) -> "Cohort":
-        parts, places = [], []
-        for member, rows in (_shares(len(members), count, seed) or {0: torch.arange(0)}).items():
+    def new(cls, members: Sequence[Equations], rows: range, seed: int) -> "Cohort":
+        parts, shares = [], _shares(len(members), len(rows), derived_seed(seed, rows.start))
+        for member, own in shares.items():
             kinds = {name: mechanism.kind for name, mechanism in members[member].items()}
             unseen = World(
-                {name: _unknown(kind, len(rows)) for name, kind in kinds.items()},
-                {name: torch.zeros(len(rows), dtype=torch.bool) for name in kinds},
+                {name: _unknown(kind, len(own)) for name, kind in kinds.items()},
+                {name: torch.zeros(len(own), dtype=torch.bool) for name in kinds},
             )
-            parts.append(
-                Individuals(members[member], unseen, rows, len(rows), derived_seed(seed, member))
-            )
-            places.append(rows)
-        return cls(parts, places, np.full(count, math.inf))
+            own_seed = derived_seed(seed, member, rows.start)
+            parts.append(Individuals(members[member], unseen, rows.start + own, len(own), own_seed))
+        return cls(parts, list(shares), list(shares.values()), np.full(len(rows), math.inf))
 
     def leading_to(self, *names: str) -> "Cohort":
         return replace(self, parts=[part.leading_to(*names) for part in self.parts])
@@ -85,6 +85,15 @@ class Cohort:
 
     def each(self, question: Callable[[Individuals], Tensor]) -> Tensor:
         return self.gather([question(part) for part in self.parts])
+
+
+def warn_of_low_sample_size(sizes: np.ndarray, index: pd.Index) -> None:
+    if (low := sizes < _LOW_SAMPLE_SIZE).any():
+        warn(
+            f"The effective sample size is low (down to {sizes.min():.1f}) in rows "
+            f"{listing(index[low])}: their missing values are poorly inferred. "
+            "Ask for more draws, give more of each row, or check it for outliers."
+        )
 
 
 def observed_world(data: Dataset, kinds: Mapping[str, Kind]) -> World:

@@ -1,26 +1,31 @@
 """Fit one mechanism for each distinct (variable, parents) family."""
 
 import copy
+import hashlib
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
 
 from elsewise.data.dataset import Dataset, warn_of_guessed_kinds
 from elsewise.data.kinds import Kind
-from elsewise.errors import InputError, check_known, listing, warn
+from elsewise.data.large_arrays import row_slices
+from elsewise.errors import InputError, check_count, check_known, listing, warn
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import Rows
-from elsewise.mechanisms.catalogue import default_mechanism
+from elsewise.mechanisms.catalogue import SAVEABLE, default_mechanism
 from elsewise.progress import progress_bar
-from elsewise.randomness import derived_seed, numpy_generator, seeded
+from elsewise.randomness import derived_seed, seeded
+from elsewise.scm.checkpoint import Checkpoint
+from elsewise.scm.splitting import Splitter
 from elsewise.scm.support import Support
-from elsewise.scm.training import fit_mechanism
+from elsewise.scm.training import Trainer, share_of
+from elsewise.scm.workers import Workers
 
 _FEWEST_ROWS = 5
 
@@ -86,98 +91,104 @@ def checked_choices(
     return dict(mechanisms)
 
 
+@dataclass
+class FitOptions:
+    """As for `SCM.fit`. The clock starts when they are made."""
+
+    seed: int = 0
+    time_limit: float | None = None
+    groups: str | None = None
+    steps: int | None = None
+    checkpoint: str | Path | None = None
+    workers: Workers = field(default_factory=Workers.launched)
+
+    def __post_init__(self) -> None:
+        self.deadline = deadline_after(self.time_limit)
+        if self.steps is not None:
+            check_count(self.steps, "steps")
+
+
 def fit_families(
     data: Dataset,
     kinds: Mapping[str, Kind],
     plans: Mapping[Family, tuple[Mechanism | None, int]],
-    *,
-    seed: int,
-    deadline: float,
-    groups: str | None,
+    options: FitOptions,
 ) -> dict[Family, Fitted]:
     """Each plan is a mechanism (None for the default) and how many replicates of it to make.
 
     Every check of the input comes before any training.
     """
     codes = {name: kind.encode(name, data[name]) for name, kind in kinds.items()}
-    splitter, rows, mechanisms = Splitter(data, groups, seed), _usable_rows(data, codes, plans), {}
+    splitter, rows = Splitter(data, options.groups, options.seed), _usable_rows(data, codes, plans)
+    mechanisms, counts = {}, {family: count for family, (_, count) in plans.items()}
     for family, (template, _) in plans.items():
-        mechanisms[family] = built(template, family, kinds, derived_seed(seed, 0))
+        mechanisms[family] = built(template, family, kinds, derived_seed(options.seed, 0))
         mechanisms[family].check_rows(rows[family])
+    recipe = [(family, type(own).__name__, counts[family]) for family, own in mechanisms.items()]
+    settings = [own.settings for own in mechanisms.values() if type(own).__name__ in SAVEABLE]
+    arrays = [*codes.values(), splitter.group, *(own.positions for own in rows.values())]
+    trainer = _trainer(options, (recipe, settings, kinds), arrays)
+    deadline = options.deadline - trainer.checkpoint.earlier_seconds
     # Light mechanisms go first and take what they need; heavy ones share the rest.
     queue = sorted(plans, key=lambda family: mechanisms[family].is_heavy)
-    costs = {
-        family: 20 * plans[family][1] if mechanisms[family].is_heavy else 1 for family in queue
-    }
+    costs = [20 * counts[family] if mechanisms[family].is_heavy else 1 for family in queue]
     fitted = {}
     with progress_bar("Fitting mechanisms") as report:
-        for family in queue:
-            now = time.monotonic()
-            allowance = (deadline - now) * costs[family] / sum(costs.values())
-            del costs[family]
-            own = rows.pop(family)
-            with seeded(seed, family):
+        for position, family in enumerate(queue):
+            own, own_end = rows.pop(family), share_of(deadline, costs[position:])
+            with seeded(options.seed, family):
                 support = Support.of(own, {name: kinds[name] for name in family.parents})
             replicates = _replicates(
-                mechanisms[family], own, splitter, plans[family][1], now, allowance
+                trainer, mechanisms[family], own, splitter, counts[family], own_end, str(position)
             )
             fitted[family] = Fitted(list(replicates), len(own), support)
             report(len(fitted) / len(queue))
     return fitted
 
 
+def _trainer(options: FitOptions, model: object, arrays: Iterable[np.ndarray]) -> Trainer:
+    workers, identity = options.workers, ""
+    if options.checkpoint is not None or workers.count > 1:
+        digest = hashlib.sha256(repr((model, int(options.seed), options.steps)).encode())
+        for array in arrays:
+            for rows in row_slices(array):
+                digest.update(np.ascontiguousarray(array[rows]).data)
+        identity = digest.hexdigest()
+    if not workers.all_agree(identity):
+        raise InputError(
+            "The processes under torchrun train one model together, but their data, graph or seed "
+            "differ. Give each the same, or start them without torchrun."
+        )
+    return Trainer(workers, Checkpoint(options.checkpoint, identity, workers), options.steps)
+
+
 def _replicates(
-    first: Mechanism, rows: Rows, splitter: "Splitter", count: int, start: float, allowance: float
+    trainer: Trainer,
+    first: Mechanism,
+    rows: Rows,
+    splitter: Splitter,
+    count: int,
+    deadline: float,
+    key: str,
 ) -> Iterator[Mechanism]:
     """`first`, fitted; then its bootstrap replicates."""
     family = Family(first.name, tuple(first.parent_kinds))
     train, held_out = splitter.split(rows, first.is_heavy)
     for member in range(count):
-        deadline = start + allowance * ((member + 1) / count if first.is_heavy else 1)
+        own_end = share_of(deadline, [1] * (count - member)) if first.is_heavy else deadline
         with seeded(splitter.seed, family, "fit", member):
             if not member:
-                fit_mechanism(mechanism := first, train, held_out, deadline)
+                trainer.fit(mechanism := first, train, held_out, own_end, f"{key}.0")
             elif first.is_heavy:
                 kinds = {first.name: first.kind, **first.parent_kinds}
                 mechanism = built(first, family, kinds, derived_seed(splitter.seed, member))
-                fit_mechanism(mechanism, splitter.resample(train, member), held_out, deadline)
+                resample = splitter.resample(train, member)
+                trainer.fit(mechanism, resample, held_out, own_end, f"{key}.{member}")
             else:
                 with torch.no_grad():
                     (mechanism := copy.deepcopy(first)).refit(splitter.resample(rows, member))
+                trainer.workers.align(mechanism)
         yield mechanism
-
-
-class Splitter:
-    """Held-out rows and bootstrap resamples, which never part the rows of a group."""
-
-    def __init__(self, data: Dataset, groups: str | None, seed: int) -> None:
-        self.seed = seed
-        self.group = np.arange(len(data))
-        if groups is not None:
-            check_known([groups], data.names, "the data, but is named by groups")
-            self.group = pd.factorize(data[groups])[0]
-            if (self.group < 0).any():
-                raise InputError(f"The groups column {groups!r} has missing cells. Fill them.")
-        self.group_count = self.group.max(initial=0) + 1
-        self.rank = numpy_generator(seed, "split").permutation(self.group_count)[self.group]
-
-    def split(self, rows: Rows, is_heavy: bool) -> tuple[Rows, Rows]:
-        ranks = self.rank[rows.positions]
-        wanted = min(len(rows) // 10, 500) if is_heavy else min(len(rows) * 15 // 100, 5000)
-        last = np.partition(ranks, max(wanted - 1, 0))[max(wanted - 1, 0)]
-        held_out = ranks < last if last == ranks.max() else ranks <= last
-        if not held_out.any():
-            raise InputError(
-                "All rows of a variable are in one group, so none can be held out. Check groups."
-            )
-        return rows[~held_out], rows[held_out]
-
-    def resample(self, rows: Rows, member: int) -> Rows:
-        generator = numpy_generator(self.seed, "resample", member)
-        while True:
-            copies = generator.poisson(1, self.group_count)[self.group[rows.positions]]
-            if np.count_nonzero(copies) >= min(len(rows), 3):
-                return rows[np.repeat(np.arange(len(rows)), copies)]
 
 
 def built(

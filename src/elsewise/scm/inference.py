@@ -7,6 +7,7 @@ every mechanism recovers its own noise, so this is the posterior over the noise 
 
 import math
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -19,7 +20,9 @@ _MOST_ROUNDS = 12
 _PRIOR_SHARE = 0.1
 
 
-def complete(equations: Equations, observed: World, draws: int) -> tuple[World, Tensor]:
+def complete(
+    equations: Equations, observed: World, draws: int, labels: pd.Index
+) -> tuple[World, Tensor]:
     """`draws` copies of the rows, one after another, and each row's effective sample size.
 
     A missing value with no evidence below it stays NaN: its posterior is its prior.
@@ -45,7 +48,7 @@ def complete(equations: Equations, observed: World, draws: int) -> tuple[World, 
         if (impossible := ~weights.isfinite().all(1)).any():
             raise InputError(
                 f"No values of {listing(masks)} explain what is seen in rows "
-                f"{listing(rows[impossible].tolist())}. Check those rows, or give the values."
+                f"{listing(labels[rows[impossible].numpy()])}. Check those rows, or give the values."
             )
         sizes[rows] = 1 / weights.square().sum(1)
         picks = torch.multinomial(weights, draws, replacement=True)

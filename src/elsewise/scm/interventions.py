@@ -1,5 +1,6 @@
 """Every form of `do`, checked and turned into one."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,6 +25,7 @@ class Intervention:
         self.name, self.kind, self.row_count = name, kind, len(index)
         self.distribution = UserDistribution(setting) if is_distribution(setting) else None
         self.function = setting if callable(setting) and self.distribution is None else None
+        self.answers: Tensor | None = None
         if self.distribution is not None:
             self._check_shape(self.distribution.shape, self.row_count, "The distribution for")
         elif self.function is None:
@@ -34,6 +36,8 @@ class Intervention:
 
         A function sees `block` entries at a time: one whole draw of all input rows.
         """
+        if self.answers is not None:
+            return self.answers[torch.arange(len(rows)) // block, rows]
         if self.function is not None and natural is not None:
             return torch.cat([self._called(part) for part in natural.split(max(1, block))])
         if self.distribution is None:
@@ -42,6 +46,13 @@ class Intervention:
             return self._encoded(self.distribution.sample(len(rows)), len(rows))
         draws = self.distribution.sample(max(1, len(rows) // block))
         return self._encoded(draws[np.arange(len(rows)) // block, rows.numpy()], len(rows))
+
+    def called_on(self, rows: Tensor, natural: Tensor) -> "Intervention":
+        """A twin that remembers what the function makes of `natural`, shaped (draws, rows)."""
+        twin = copy.copy(self)
+        twin.answers = natural.new_full((len(natural), self.row_count), torch.nan)
+        twin.answers[:, rows] = torch.stack([self._called(draw) for draw in natural])
+        return twin
 
     def _called(self, natural: Tensor) -> Tensor:
         assert self.function is not None

@@ -1,6 +1,6 @@
 """The queries that every fitted model answers."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import networkx as nx
@@ -11,14 +11,17 @@ import torch
 from elsewise.data.dataset import Data, Dataset, as_dataset
 from elsewise.data.graphs import GraphLike, as_graph
 from elsewise.data.kinds import Kind
+from elsewise.data.large_arrays import allocate
 from elsewise.data.model_file import Saved, write_saved
 from elsewise.errors import InputError, check_count, check_known, listing, warn
 from elsewise.extras import require
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import take
 from elsewise.randomness import seeded
-from elsewise.scm.cohort import Cohort, observed_world
+from elsewise.scm.cohort import Cohort, observed_world, warn_of_low_sample_size
+from elsewise.scm.extrapolation import Extrapolation
 from elsewise.scm.interventions import Do, Interventions, parse_do
+from elsewise.scm.pieces import Collector, Pieces, row_ranges
 from elsewise.scm.state import ModelState, families_of
 from elsewise.scm.worlds import World, at
 
@@ -72,8 +75,15 @@ class CausalModel:
         check_count(n, "n")
         index = pd.RangeIndex(n)
         actions = self._actions(do, index)
-        cohort = Cohort.new(self.state.members, n, seed)
-        return self._as_dataset(Dataset, cohort, self._worlds(cohort, actions, index), index)
+        pieces = Pieces(
+            row_ranges(self.kinds, n), lambda rows: Cohort.new(self.state.members, rows, seed)
+        )
+        results, doubts = Collector(self.kinds, n), Extrapolation(self.state, actions, index)
+        for cohort, worlds in pieces.under(actions, ()):
+            results.add(cohort, worlds)
+            doubts.note(cohort, worlds)
+        doubts.warn()
+        return results.as_dataset(Dataset, index)
 
     @torch.no_grad()
     def counterfactual(
@@ -96,16 +106,22 @@ class CausalModel:
         """
         data = as_dataset(data)
         actions = self._actions(do, data.index)
-        cohort = self._cohort(data, 1 if draws is None else draws, seed)
+        pieces = self._pieces(data, 1 if draws is None else draws, seed)
         held = () if paths is None else self._edges_off(paths, do)
-        worlds = self._worlds(
-            cohort,
-            actions,
-            data.index,
-            [part.under({}) for part in cohort.parts] if held else None,
-            held,
-        )
-        uncertain = self._sources_of_chance(cohort, worlds, actions)
+        index = data.index if draws is None else _with_draws(data.index, draws)
+        results = Collector(self.kinds, len(index))
+        doubts, sizes, drawn = Extrapolation(self.state, actions, data.index), [], set()
+        for cohort, worlds in pieces.under(actions, held):
+            results.add(cohort, worlds)
+            doubts.note(cohort, worlds)
+            sizes.append(cohort.effective_sample_size)
+            recomputed = worlds[0].is_recomputed.items()
+            drawn |= {name for name, rows in recomputed if cohort.parts[0].draws_noise(name, rows)}
+        result = results.as_dataset(Counterfactuals, index)
+        result.effective_sample_size = pd.Series(np.concatenate(sizes), data.index)
+        warn_of_low_sample_size(result.effective_sample_size.to_numpy(), data.index)
+        doubts.warn()
+        uncertain = self._sources_of_chance(result, drawn, actions)
         if draws is None and uncertain:
             warn(
                 "This is one draw among many possible answers, because of "
@@ -117,18 +133,23 @@ class CausalModel:
                 "All draws are identical: these rows have one answer in one model. "
                 "Fit with ensemble= (--ensemble) to add parameter uncertainty."
             )
-        index = data.index if draws is None else _with_draws(data.index, draws)
-        result = self._as_dataset(Counterfactuals, cohort, worlds, index)
-        assert isinstance(result, Counterfactuals)
-        result.effective_sample_size = pd.Series(cohort.effective_sample_size, data.index)
         return result
 
     @torch.no_grad()
     def abduct(self, data: Data, *, seed: int = 0) -> dict[str, np.ndarray]:
         """Each variable's noise in `mechanisms`: a posterior draw where the row leaves it open."""
         data = as_dataset(data)
-        (individuals,) = self._cohort(data, 1, seed).parts
-        return {name: individuals.noise(name).numpy() for name in self.state.kinds}
+        pieces, noises, sizes = self._pieces(data, 1, seed), {}, []
+        for rows in pieces.ranges:
+            cohort = pieces.cohort_of(rows)
+            sizes.append(cohort.effective_sample_size)
+            for name in self.kinds:
+                noise = cohort.parts[0].noise(name).numpy()
+                if name not in noises:
+                    noises[name] = allocate((len(data), *noise.shape[1:]), noise.dtype)
+                noises[name][rows.start : rows.stop] = noise
+        warn_of_low_sample_size(np.concatenate(sizes), data.index)
+        return noises
 
     @torch.no_grad()
     def log_prob(self, data: Data) -> pd.DataFrame:
@@ -137,18 +158,14 @@ class CausalModel:
         It is NaN where an experiment set the value, and where it or a parent is missing.
         """
         data = as_dataset(data)
-        seen, columns = self._observed(data), {}
-        for name in self.state.kinds:
-            users = pd.Series([member[name] for member in self.state.members]).value_counts(
-                normalize=True
-            )
-            terms = [
-                _log_prob(mechanism, seen) + np.log(share) for mechanism, share in users.items()
-            ]
-            columns[name] = torch.stack(terms).logsumexp(0).numpy()
-            if caveat := self.state.members[0][name].density_caveat:
-                warn(f"The log density of {name!r} is {caveat}.")
-        return pd.DataFrame(columns, index=data.index)
+        pieces = [
+            self._log_probs(self._observed(_rows_of(data, rows)))
+            for rows in self._row_ranges(data, 1)
+        ]
+        for name, mechanism in self.mechanisms.items():
+            if mechanism.density_caveat:
+                warn(f"The log density of {name!r} is {mechanism.density_caveat}.")
+        return pd.DataFrame(torch.cat(pieces).numpy(), data.index, list(self.kinds))
 
     def can_set(self, name: str) -> bool:
         """Whether `do` may name this variable."""
@@ -192,14 +209,39 @@ class CausalModel:
     def _actions(self, do: Do | None, index: pd.Index) -> Interventions:
         return parse_do(do, self.state.kinds, index)
 
-    def _observed(self, data: Dataset) -> World:
-        return observed_world(data, self.state.kinds)
+    def _with_readings(self, data: Dataset) -> Dataset:
+        """With any values that the model reads directly off others."""
+        return data
 
-    def _cohort(self, data: Dataset, draws: int, seed: int) -> Cohort:
+    def _observed(self, data: Dataset) -> World:
+        return observed_world(self._with_readings(data), self.state.kinds)
+
+    def _row_ranges(self, data: Dataset, draws: int) -> list[range]:
         check_count(draws, "draws")
         if not len(data):
             raise InputError("The data has no rows.")
-        return Cohort.observed(self.state.members, self._observed(data), data.index, draws, seed)
+        ranges = row_ranges(self.kinds, len(data), draws)
+        # Bad input in a late piece must not wait for the work on the early ones.
+        for name in self.kinds.keys() & data.names if len(ranges) > 1 else ():
+            self.kinds[name].encode(name, data[name])
+        return ranges
+
+    def _pieces(self, data: Dataset, draws: int, seed: int) -> Pieces:
+        def cohort_of(rows: range) -> Cohort:
+            own = _rows_of(data, rows)
+            seen, members = self._observed(own), self.state.members
+            return Cohort.observed(members, seen, own.index, draws, seed, rows.start)
+
+        return Pieces(self._row_ranges(data, draws), cohort_of)
+
+    def _log_probs(self, seen: World) -> torch.Tensor:
+        columns = []
+        for name in self.kinds:
+            users = pd.Series([member[name] for member in self.state.members])
+            shares = users.value_counts(normalize=True).items()
+            terms = [_log_prob(mechanism, seen) + np.log(share) for mechanism, share in shares]
+            columns.append(torch.stack(terms).logsumexp(0))
+        return torch.stack(columns, 1)
 
     def _edges_off(self, paths: GraphLike, do: Do) -> set[tuple[str, str]]:
         chosen, edges = (
@@ -216,29 +258,12 @@ class CausalModel:
             )
         return edges - set(chosen.edges)
 
-    def _worlds(
-        self,
-        cohort: Cohort,
-        actions: Interventions,
-        index: pd.Index,
-        reference: Sequence[World] | None = None,
-        held: Collection[tuple[str, str]] = (),
-    ) -> list[World]:
-        worlds = [
-            part.under(actions, reference[own] if reference else None, held)
-            for own, part in enumerate(cohort.parts)
-        ]
-        self.state.warn_of_extrapolation(cohort, worlds, actions, index)
-        return worlds
-
     def _sources_of_chance(
-        self, cohort: Cohort, worlds: Sequence[World], actions: Interventions
+        self, result: Counterfactuals, drawn: Collection[str], actions: Interventions
     ) -> list[str]:
-        part, world = cohort.parts[0], worlds[0]
-        drawn = [name for name, rows in world.is_recomputed.items() if part.draws_noise(name, rows)]
         reasons = {
-            "missing values": np.isfinite(cohort.effective_sample_size).any(),
-            f"noise that the rows do not pin down in {listing(drawn)}": drawn,
+            "missing values": np.isfinite(result.effective_sample_size).any(),
+            f"noise that the rows do not pin down in {listing(sorted(drawn))}": drawn,
             "a distribution in do": any(
                 action and action.distribution for action in actions.values()
             ),
@@ -246,27 +271,9 @@ class CausalModel:
         }
         return [reason for reason, holds in reasons.items() if holds]
 
-    def _as_dataset(
-        self, form: type[Dataset], cohort: Cohort, worlds: Sequence[World], index: pd.Index
-    ) -> Dataset:
-        kinds: Mapping[str, Kind] = self.state.kinds
-        values = {
-            name: kind.decode(
-                cohort.gather([world.values[name] for world in worlds]).contiguous().numpy()
-            )
-            for name, kind in kinds.items()
-        }
-        was_set = {
-            name: cohort.gather([world.is_set[name] for world in worlds]).numpy() for name in kinds
-        }
-        return form(
-            pd.DataFrame(
-                {name: values[name] for name in kinds if not kinds[name].is_array}, index=index
-            ),
-            arrays={name: values[name] for name in kinds if kinds[name].is_array},
-            intervened=pd.DataFrame(was_set, index=index),
-            kinds=kinds,
-        )
+
+def _rows_of(data: Dataset, rows: range) -> Dataset:
+    return data if len(rows) == len(data) else data[rows.start : rows.stop]
 
 
 def _log_prob(mechanism: Mechanism, seen: World) -> torch.Tensor:

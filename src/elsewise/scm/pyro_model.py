@@ -127,20 +127,22 @@ class _Variable(TransformedDistribution):
     def __init__(
         self, noise: _Noise, equation: _Equation, batch_shape: tuple[int, ...] = ()
     ) -> None:
-        super().__init__(noise, [equation], validate_args=False)
         kinds = equation.mechanism.parent_kinds
         worlds = (
             value.shape[: value.ndim - len(kinds[name].shape)]
             for name, value in equation.parents.items()
         )
-        self._batch_shape = torch.broadcast_shapes(noise.batch_shape, batch_shape, *worlds)
+        whole = torch.broadcast_shapes(noise.batch_shape, batch_shape, *worlds)
+        # ChiRho would redraw recovered noise in any world that the base does not span.
+        super().__init__(noise.expand(whole), [equation], validate_args=False)
+        self.noise = noise
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "_Variable":
-        return _Variable(self.base_dist, self.transforms[0], batch_shape)
+        return _Variable(self.noise, self.transforms[0], batch_shape)  # type: ignore[arg-type]
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
-        plates = self.base_dist.batch_shape
-        noise = self.base_dist.expand([1] * (len(self.batch_shape) - len(plates)) + [*plates])
+        plates = self.noise.batch_shape
+        noise = self.noise.expand([1] * (len(self.batch_shape) - len(plates)) + [*plates])
         return self.transforms[0](noise.rsample(sample_shape)).expand(self.shape(sample_shape))
 
     def sample(self, sample_shape: Any = ()) -> Tensor:

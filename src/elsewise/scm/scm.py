@@ -1,6 +1,7 @@
 """A structural causal model on a given graph."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Self
 
 import networkx as nx
@@ -11,10 +12,10 @@ from elsewise.data.kinds import Kind
 from elsewise.errors import check_count
 from elsewise.mechanisms import Function, Mechanism
 from elsewise.scm.fitting import (
+    FitOptions,
     Fitted,
     built,
     checked_choices,
-    deadline_after,
     fit_families,
     frozen_kinds,
 )
@@ -51,6 +52,8 @@ class SCM(CausalModel):
         time_limit: float | None = None,
         ensemble: int = 1,
         groups: str | None = None,
+        steps: int | None = None,
+        checkpoint: str | Path | None = None,
     ) -> Self:
         """Fit each mechanism on the rows where it and its parents are present and it was not set.
 
@@ -59,14 +62,18 @@ class SCM(CausalModel):
                 seed repeats exactly on a CPU.
             ensemble: With k > 1, draws range over the fit and k − 1 bootstrap replicates.
             groups: A column whose rows stay together in held-out splits and resamples.
+            steps: The training steps for the networks of each image or vector mechanism.
+            checkpoint: A file that keeps the fit's progress. The same call resumes from it.
+
+        Under `torchrun`, every process makes this call and ends with the same model.
         """
         check_count(ensemble, "ensemble")
-        deadline, data = deadline_after(time_limit), as_dataset(data)
+        options, data = FitOptions(seed, time_limit, groups, steps, checkpoint), as_dataset(data)
         kinds = frozen_kinds(data, causal_order(self._graph), self._chosen)
         plans = {
             family: (self._chosen.get(family.name), ensemble) for family in families_of(self._graph)
         }
-        fitted = fit_families(data, kinds, plans, seed=seed, deadline=deadline, groups=groups)
+        fitted = fit_families(data, kinds, plans, options)
         self._state = ModelState.fitted_on(data, kinds, [self._graph] * ensemble, fitted)
         return self
 

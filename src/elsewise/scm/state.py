@@ -1,6 +1,6 @@
 """Everything that a fitted model knows, in memory and as plain data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,15 +13,13 @@ from elsewise.data.dataset import Dataset
 from elsewise.data.graphs import causal_order
 from elsewise.data.kinds import Kind
 from elsewise.data.model_file import Saved
-from elsewise.errors import InputError, check_known, listing, warn
+from elsewise.errors import InputError, check_known, listing
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.catalogue import SAVEABLE
-from elsewise.scm.cohort import Cohort
 from elsewise.scm.fitting import Family, Fitted, built
-from elsewise.scm.interventions import Interventions
 from elsewise.scm.support import Support
 from elsewise.scm.training import settle
-from elsewise.scm.worlds import Equations, World, at
+from elsewise.scm.worlds import Equations
 
 _FINGERPRINTS = 256
 
@@ -94,42 +92,6 @@ class ModelState:
             {family.name: replicate(family, member) for family in families_of(graph)}
             for member, graph in enumerate(self.graphs)
         ]
-
-    def warn_of_extrapolation(
-        self, cohort: Cohort, worlds: Sequence[World], actions: Interventions, index: pd.Index
-    ) -> None:
-        for name in (name for name, action in actions.items() if action and name in self.ranges):
-            low, high = self.ranges[name]
-            values = torch.cat([world.values.get(name, torch.zeros(0)) for world in worlds])
-            if (outside := values[(values < low) | (values > high)]).numel():
-                warn(
-                    f"do sets {name!r} to {outside[0]:g}, outside its training range "
-                    f"[{low:g}, {high:g}]. The answer is an extrapolation."
-                )
-        for name, rows in self._far_rows(cohort, worlds, len(index)).items() if actions else ():
-            warn(
-                f"The query takes the parents of {name!r} far from any training row, in rows "
-                f"{listing(index[rows])}. Its answer there is an extrapolation."
-            )
-
-    def _far_rows(
-        self, cohort: Cohort, worlds: Sequence[World], count: int
-    ) -> dict[str, np.ndarray]:
-        """The input rows in which most draws leave a mechanism's training parents."""
-        far = {name: torch.zeros(count) for name in self.kinds}
-        for part, world in zip(cohort.parts, worlds, strict=True):
-            for name, mechanism in part.equations.items():
-                support = self.fitted[Family(name, tuple(mechanism.parent_kinds))].support
-                if support is not None and world.is_recomputed[name].any():
-                    rows = at(world.is_recomputed[name])
-                    outside = support.excludes(
-                        {parent: world.values[parent][rows] for parent in mechanism.parent_kinds}
-                    )
-                    far[name] += part.rows[rows][outside].bincount(minlength=count)
-        draws = sum(len(part.rows) for part in cohort.parts) / count
-        return {
-            name: rows.numpy() for name, counts in far.items() if (rows := counts > draws / 2).any()
-        }
 
     def to_saved(self, type_name: str) -> Saved:
         families, arrays = [], {"fingerprints": self.fingerprints}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from elsewise.mechanisms import Mechanism
-from elsewise.mechanisms.base import take
+from elsewise.mechanisms.base import Parents, take
 from elsewise.randomness import seeded
 from elsewise.scm.interventions import Interventions
 
@@ -128,8 +128,7 @@ class Individuals:
                     stale, is_set = stale | is_set, torch.zeros_like(is_set)
                 stale = stale & ~is_set
                 if stale.any():
-                    rows = at(stale)
-                    fresh = mechanism.generate(self.noise(name)[rows], take(parents, rows))
+                    fresh = self._recomputed(name, stale, take(parents, at(stale)))
                     value = fresh if stale.all() else value.index_put((stale,), fresh.to(value))
             if action is not None:
                 with seeded(self.seed, "do", name):
@@ -147,6 +146,22 @@ class Individuals:
         if not self._tells_of_noise(name)[among].all():
             return True
         return bool(self.equations[name].is_ambiguous(*self._evidence(name, among)).any())
+
+    def _recomputed(self, name: str, mask: Tensor, parents: Parents) -> Tensor:
+        mechanism, told = self.equations[name], self._tells_of_noise(name)
+        if not (mechanism.can_carry and told[mask].any()):
+            return mechanism.generate(self.noise(name)[at(mask)], parents)
+        seen = told[mask]
+        carried = mechanism.carry(*self._evidence(name, mask & told), take(parents, at(seen)))
+        if seen.all():
+            return carried
+        # A row's answer must not depend on which other rows are complete.
+        fresh = carried.new_empty(len(seen), *carried.shape[1:])
+        fresh[seen], fresh[~seen] = (
+            carried,
+            self._recomputed(name, mask & ~told, take(parents, ~seen)),
+        )
+        return fresh
 
     def _tells_of_noise(self, name: str) -> Tensor:
         return ~(is_missing(self.factual.values[name]) | self.factual.is_set[name])

@@ -37,12 +37,17 @@ def ring_positions(graph: nx.DiGraph) -> dict[str, tuple[float, float]]:
     }
 
 
-def draw_graph(graph: nx.DiGraph) -> Figure:
-    """An uncertain edge shows its `probability`, and is fainter the less likely it is."""
+def graph_positions(graph: nx.DiGraph) -> dict[str, tuple[float, float]]:
+    """Layers, unless many edges would have to skip one."""
     positions = layered_positions(graph)
     skipping = sum(positions[cause][1] - positions[effect][1] > 1 for cause, effect in graph.edges)
-    if is_ring := skipping > _MOST_SKIPPING_EDGES:
-        positions = ring_positions(graph)
+    return ring_positions(graph) if skipping > _MOST_SKIPPING_EDGES else positions
+
+
+def draw_graph(graph: nx.DiGraph) -> Figure:
+    """An uncertain edge shows its `probability`, and is fainter the less likely it is."""
+    positions = graph_positions(graph)
+    is_ring = positions != layered_positions(graph)
     across, down = np.ptp(list(positions.values()), axis=0)
     figure, ((axes,),) = panels(1, 1, min(30, 1.6 * across + 3.2), min(30, 0.95 * down + 0.8))
     box = {"boxstyle": "round,pad=0.45", "facecolor": "#e8f0fa", "edgecolor": BLUE}

@@ -37,11 +37,15 @@ _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("elsewise.views"), a
 _TEMPLATES.filters.update(data_url=data_url, cell=_cell)
 
 
+def rendered(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(values)
+
+
 def sections_html(sections: Sequence[Section]) -> str:
     """A fragment, for a notebook."""
-    return _TEMPLATES.get_template("sections.html").render(sections=sections)
+    return rendered("sections.html", sections=sections)
 
 
 def write_page(path: str | Path, title: str, lead: str, sections: Sequence[Section]) -> None:
-    page = _TEMPLATES.get_template("page.html").render(title=title, lead=lead, sections=sections)
+    page = rendered("page.html", title=title, lead=lead, sections=sections)
     write_atomically(Path(path), page.encode())

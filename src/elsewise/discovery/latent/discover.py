@@ -26,7 +26,8 @@ from elsewise.errors import InputError, check_known, warn
 from elsewise.mechanisms import LinearGaussian
 from elsewise.randomness import numpy_generator
 from elsewise.scm.averaged import AveragedModel
-from elsewise.scm.fitting import deadline_after
+from elsewise.scm.fitting import FitOptions, deadline_after
+from elsewise.scm.workers import Workers
 
 _ENCODER_SHARE = {"image": 0.25, "vector": 0.8}
 _LINEAR_MISFIT = 1e-3
@@ -198,7 +199,9 @@ def _fit_model(
         graphs.append(nx.relabel_nodes(nx.DiGraph(adjacency), dict(enumerate(names))))
         graphs[-1].add_edges_from((name, observation) for name in names)
     chosen = {observation: LinearGaussian()} if hidden.reader.network is None else {}
+    # Alone even under torchrun: the other processes may never ask for the model.
+    options = FitOptions(seed, time_limit, workers=Workers())
     model = AveragedModel.fitted(
-        graphs, data, chosen, names if structure.score == "linear" else [], seed, time_limit
+        graphs, data, chosen, names if structure.score == "linear" else [], options
     )
     return LatentModel(model.state, hidden)

@@ -14,7 +14,6 @@ from elsewise.scm.fitting import missing_rows
 from elsewise.scm.interventions import Do, Interventions
 from elsewise.scm.model import CausalModel
 from elsewise.scm.state import ModelState
-from elsewise.scm.worlds import World
 
 
 class Hidden:
@@ -83,10 +82,10 @@ class LatentModel(CausalModel):
         self.hidden.check(do if isinstance(do, Mapping) else {})
         return super()._actions(do, index)
 
-    def _observed(self, data: Dataset) -> World:
+    def _with_readings(self, data: Dataset) -> Dataset:
         observation = self.hidden.observation
         if observation not in data:
-            return super()._observed(data)
+            return data
         x, frame = self.hidden.reader.kind.encode(observation, data[observation]), data.to_frame()
         readings = self.hidden.encode(x)
         readings[missing_rows(x)] = np.nan
@@ -94,7 +93,7 @@ class LatentModel(CausalModel):
             given = self.kinds[name].encode(name, frame[name]) if name in frame else np.nan
             frame[name] = np.where(np.isnan(given), readings[name], given)
         was_set = data.intervened.filter(items=[*frame, observation])
-        return super()._observed(Dataset(frame, arrays={observation: x}, intervened=was_set))
+        return Dataset(frame, arrays={observation: x}, intervened=was_set)
 
     def _to_saved(self) -> Saved:
         saved = super()._to_saved()

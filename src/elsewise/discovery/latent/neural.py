@@ -22,7 +22,7 @@ from elsewise.mechanisms.base import Rows, Stage
 from elsewise.mechanisms.networks.encoders import ArrayEncoder, hidden_matrices
 from elsewise.mechanisms.networks.predictor import training_steps
 from elsewise.randomness import seeded
-from elsewise.scm.training import run_stage, share_of
+from elsewise.scm.training import Trainer, share_of
 
 _FEWEST_HELD_OUT = 8
 _SCOUT_EFFORT = 0.25
@@ -129,14 +129,8 @@ def _trained(
     for position, rival in enumerate(rivals):
         train = rows[~held_out & (labelled | (rival.decoder is not None))]
         rival.start(train)
-        run_stage(
-            rival,
-            "the encoder",
-            stages[position],
-            train,
-            test,
-            share_of(deadline, stages[position:]),
-        )
+        own_end = share_of(deadline, [stage.share for stage in stages[position:]])
+        Trainer().run(rival, "the encoder", stages[position], train, test, own_end)
     encoder = _better(rivals, rows.at_most(4000), test).encoder
     reader = Reader(
         experiments.kind, np.eye(len(wanted))[wanted], np.zeros(len(wanted)), encoder, components

@@ -1,0 +1,53 @@
+"""Counterfactuals of 64×64 colour shapes, against the true generator's.
+
+python benchmarks/shapes.py [--time-limit 600] [--picture FILE.png]
+"""
+
+import argparse
+
+import numpy as np
+from common import header, peak_gigabytes, row, timed
+from PIL import Image
+
+import elsewise as ew
+from elsewise.metrics.images import image_error
+from elsewise.simulate.shapes import GRAPH, Shapes
+
+CHANGES = (["size"], ["hue"], ["x", "y"], ["form"])
+
+
+def score(model, cases, picture=None):
+    """Each case is given its neighbour's value. Background is what neither shape covers."""
+    seen, panels = cases.render(), []
+    header("do", "image error", "input unchanged", "share", "background moves", "images/s")
+    for names in CHANGES:
+        do = {name: np.roll(seen[name], 1) for name in names}
+        answer, seconds = timed(model.counterfactual, seen, do)
+        answer, truth = answer["image"], cases.render(do)["image"]
+        error, unchanged = image_error(answer, truth), image_error(seen["image"], truth)
+        background = cases.cover() + cases.cover(do) == 0
+        moved = image_error(answer[background], truth[background])
+        speed = len(seen) / seconds
+        row(", ".join(names), error, unchanged, f"{error / unchanged:.0%}", moved, speed)
+        panels += [answer, truth]
+    if picture:
+        columns = [np.vstack(images[:4]) for images in (seen["image"], *panels)]
+        Image.fromarray(np.hstack(columns)).save(picture)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--time-limit", type=float, default=600)
+    parser.add_argument("--picture")
+    parser.add_argument("--save")
+    options = parser.parse_args()
+    train = Shapes(10_000, seed=0).render()
+    model, seconds = timed(ew.SCM(GRAPH).fit, train, time_limit=options.time_limit)
+    if options.save:
+        model.save(options.save)
+    score(model, Shapes(500, seed=1), options.picture)
+    print(f"\nfit {seconds:.0f} s, peak {peak_gigabytes():.2f} GB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Arrays that may not fit in memory: made on disk, and handled a few rows at a time."""
+
+import math
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+BYTES_IN_MEMORY = 2**28
+VALUES_AT_ONCE = 2**23
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An empty array. A large one is mapped from a temporary file that goes when it does."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= BYTES_IN_MEMORY:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        # A full disk is then an error here, and not a crash at some later write.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.memmap(file, dtype, "w+", shape=shape)
+
+
+def row_slices(array: np.ndarray) -> Iterator[slice]:
+    size = max(1, VALUES_AT_ONCE // max(1, math.prod(array.shape[1:])))
+    return (slice(start, start + size) for start in range(0, len(array), size))
+
+
+def take_rows(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    if isinstance(rows, slice):
+        return array[rows]
+    taken = allocate((len(rows), *array.shape[1:]), array.dtype)
+    for part in row_slices(taken):
+        taken[part] = array[rows[part]]
+    return taken
+
+
+def npz_entry(path: Path, name: str) -> np.ndarray:
+    """A large one is unpacked to a temporary file, and mapped."""
+    with zipfile.ZipFile(path) as archive:
+        member = archive.getinfo(f"{name}.npy")
+        if member.file_size <= BYTES_IN_MEMORY:
+            with archive.open(member) as file:
+                return np.lib.format.read_array(file, allow_pickle=False)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            return np.load(archive.extract(member, folder), mmap_mode="r+")

@@ -1,0 +1,1 @@
+"""The interactive explorer: a local page over one model and its cases."""
