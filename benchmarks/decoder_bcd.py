@@ -75,10 +75,8 @@ def scores(weights, scales, scm):
 
 
 def learning_curve(experiment, options):
-    problems, curve = (
-        [decoder_bcd_problem(seed, identifiable=False, **options) for seed in range(20)],
-        {},
-    )
+    problems = [decoder_bcd_problem(seed, identifiable=False, **options) for seed in range(20)]
+    curve = {}
 
     def watch(step, snapshot):
         if step == 1 or step % 250 == 0:

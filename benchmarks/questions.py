@@ -27,10 +27,8 @@ def speed():
     generator = np.random.default_rng(0)
     narrow, wide = connected(10, generator, bent=True), connected(30, generator, bent=True)
     train, root = narrow.sample(10_000, generator).to_frame(), narrow.names[narrow.order[0]]
-    cases, tables = (
-        narrow.sample(1_000_000, generator).to_frame(),
-        wide.sample(10_000, generator).to_frame(),
-    )
+    cases = narrow.sample(1_000_000, generator).to_frame()
+    tables = wide.sample(10_000, generator).to_frame()
     ours = ew.SCM(narrow.graph).fit(train)
     asking = [
         timed(ours.counterfactual, cases[:rows], {root: 0.5})[1] for rows in (100_000, 1_000_000)

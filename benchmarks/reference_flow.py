@@ -29,10 +29,8 @@ def measures(images):
 
 
 def main(folder, seconds=1800):
-    train, test = (
-        halved(ew.read(folder, split="train")),
-        halved(ew.read(folder, split="t10k")[:100]),
-    )
+    train = halved(ew.read(folder, split="train"))
+    test = halved(ew.read(folder, split="t10k")[:100])
     model = ew.SCM(GRAPH, {"image": ew.mechanisms.CouplingFlow()})
     _, spent = timed(model.fit, train, time_limit=float(seconds))
     bits = -model.log_prob(test)["image"].mean() / 14**2 / np.log(2)

@@ -1,7 +1,11 @@
 """Small models and data that several test files use."""
 
+import io
+from urllib.request import urlopen
+
 import numpy as np
 import pandas as pd
+from PIL import Image
 from scipy import stats
 
 import elsewise as ew
@@ -66,3 +70,13 @@ def bars(rows, seed=0):
 
 
 BARS_GRAPH = "height -> brightness; height, brightness -> image"
+
+
+def png_bytes(pixels):
+    Image.fromarray(pixels).save(content := io.BytesIO(), "png")
+    return content.getvalue()
+
+
+def png_pixels(data_url):
+    with urlopen(data_url) as content:
+        return np.array(Image.open(content))

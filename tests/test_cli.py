@@ -143,10 +143,8 @@ def test_discover_latent_then_whatif(run, tmp_path, form):
     assert set(ew.load("hidden").best().edges) == set(problem.scm.graph.edges)
     root = problem.scm.names[problem.scm.order[0]]
     assert run("whatif", "hidden", data, "--do", f"{root}+=1", "--out", "after.npz")[0] == 0
-    after, was_set = (
-        ew.read("after.npz").to_frame()[problem.scm.names],
-        problem.intervened.assign(**{root: False}),
-    )
+    after = ew.read("after.npz").to_frame()[problem.scm.names]
+    was_set = problem.intervened.assign(**{root: False})
     np.testing.assert_allclose(after[root], problem.z[root] + 1, atol=1e-6)
     np.testing.assert_allclose(after[was_set], problem.values[was_set])
 

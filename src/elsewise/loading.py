@@ -18,6 +18,8 @@ from elsewise.scm.state import ModelState
 def load(path: str | Path, mechanisms: Mapping[str, Mechanism] | None = None) -> Any:
     """Open a saved model or posterior. `mechanisms` hands back any that were your own code."""
     saved = read_saved(path)
+    if saved.description.get("type") == "Checkpoint":
+        raise InputError(f"{path} is the checkpoint of a fit. Repeat that fit to get its model.")
     try:
         return _restored(saved, mechanisms or {})
     except InputError:

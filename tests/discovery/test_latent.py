@@ -131,11 +131,9 @@ def test_joint_targets_with_known_varying_values_are_identified():
 def test_counterfactuals_follow_the_graph_and_keep_the_sensor_noise(sets, tmp_path):
     problem, rng = experiments(sets, noise=0.05, rows=1000), np.random.default_rng(5)
     discover(problem).save(tmp_path / "hidden")
-    found, noise, static = (
-        ew.load(tmp_path / "hidden"),
-        rng.normal(size=(20, 4)),
-        rng.normal(size=(20, 12)) / 20,
-    )
+    found = ew.load(tmp_path / "hidden")
+    noise = rng.normal(size=(20, 4))
+    static = rng.normal(size=(20, 12)) / 20
     before, after = (
         problem.mix(CHAIN.solve(noise, own).to_numpy()) + static
         for own in (None, np.array([np.nan, 1, np.nan, np.nan]))
@@ -175,11 +173,9 @@ def test_from_pixels_to_a_graph_to_counterfactual_images(tmp_path):
         }
     )
     values = values.where(rng.random(values.shape) < 0.4)
-    height, own, column = (
-        values["height"].fillna(pd.Series(rng.uniform(3, 6, 700))),
-        rng.normal(0, 12, 700),
-        rng.integers(0, 7, 700),
-    )
+    height = values["height"].fillna(pd.Series(rng.uniform(3, 6, 700)))
+    own = rng.normal(0, 12, 700)
+    column = rng.integers(0, 7, 700)
     images = bar_images(height, values["brightness"].fillna(80 + 20 * height + own), column)
     with pytest.warns(UserWarning, match="'mood' is poorly recovered"):
         ew.discover_latent(images, intervened=values.notna(), values=values).save(

@@ -12,7 +12,7 @@ from elsewise import mechanisms
 from elsewise.data.kinds import Kind
 from elsewise.mechanisms.base import Rows, take
 from elsewise.randomness import seeded
-from elsewise.scm.training import fit_mechanism
+from elsewise.scm.training import Trainer
 
 ROWS = 300
 PARENTS = {"x": Kind("real"), "group": Kind("categorical", labels=("a", "b", "c"), dtype="object")}
@@ -97,7 +97,7 @@ def fit(case):
         mechanism.build("y", kind, PARENTS)
         stages = [replace(stage, steps=8) for stage in mechanism.stages(ROWS)]
         patch.setattr(mechanism, "stages", lambda rows: stages)
-        fit_mechanism(mechanism, rows[:250], rows[250:], np.inf)
+        Trainer().fit(mechanism, rows[:250], rows[250:], np.inf, "y")
     return mechanism, rows[:20].value, rows[:20].parents
 
 

@@ -3,13 +3,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import BARS_GRAPH, bars, chain_frame
+from helpers import chain_frame
 
 import elsewise as ew
 from elsewise.mechanisms import FlowMatching, GumbelMax, LinearGaussian
 from elsewise.mechanisms.base import Rows, Stage
-from elsewise.scm import training
-from elsewise.scm.fitting import Splitter
+from elsewise.scm.splitting import Splitter
+from elsewise.scm.training import Trainer
+from elsewise.scm.workers import Workers
 
 LINEAR = dict.fromkeys("xmy", LinearGaussian())
 
@@ -64,13 +65,14 @@ def test_the_graph_is_copied_and_may_be_given_three_ways():
         (lambda frame: ew.SCM("x -> m").fit(frame.assign(m=0.5)), "'m' is 0.5 in every row"),
         (lambda frame: ew.SCM("x -> m").fit(frame[:3]), "3 usable rows"),
         (lambda frame: ew.SCM("x -> m").fit(frame, time_limit=0), "time_limit"),
+        (lambda frame: ew.SCM("x -> m").fit(frame, steps=0), "steps"),
         (lambda frame: ew.SCM("x -> m").fit(frame, ensemble=0), "ensemble"),
         (lambda frame: ew.SCM("x -> m").fit(frame, groups="who"), "'who'"),
         (lambda frame: ew.SCM("x -> m").fit("data.csv"), r"ew\.read"),
     ],
 )
 def test_bad_input_is_refused_before_training(attempt, message, monkeypatch):
-    monkeypatch.setattr("elsewise.scm.fitting.fit_mechanism", lambda *_: pytest.fail("trained"))
+    monkeypatch.setattr(Trainer, "fit", lambda *_: pytest.fail("trained"))
     with pytest.raises(ew.InputError, match=message):
         attempt(chain_frame())
 
@@ -83,7 +85,7 @@ def test_a_nan_loss_stops_the_fit_and_keeps_the_last_good_weights():
         return (module.bias + 0 * module.weight[0] - batch.value) ** 2 + 0 * (2 - module.bias).log()
 
     with pytest.warns(UserWarning, match="loss of 'dose' turned NaN"):
-        training.run_stage(module, "dose", Stage(loss, module, 400, 10, 0.03), rows, rows, np.inf)
+        Trainer().run(module, "dose", Stage(loss, module, 400, 10, 0.03), rows, rows, np.inf)
     assert 1 < module.bias.item() < 2
 
 
@@ -95,17 +97,28 @@ def test_a_stage_stops_at_its_deadline(monkeypatch):
         clock[0] += 1
         return (module(batch.value[:, None].float())[:, 0] - batch.value) ** 2
 
-    monkeypatch.setattr(training.time, "monotonic", lambda: clock[0])
-    training.run_stage(
-        module, "y", Stage(loss, module, 10**6, 100, 1e-4, heavy=True), rows, rows, 200
-    )
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    Trainer().run(module, "y", Stage(loss, module, 10**6, 100, 1e-4, heavy=True), rows, rows, 200)
     assert 180 < clock[0] <= 200
 
 
-def test_the_bfloat16_path_trains(monkeypatch):
-    monkeypatch.setattr(training, "has_fast_bfloat16", lambda device: True)
-    monkeypatch.setattr("elsewise.mechanisms.flow_matching.training_steps", lambda *_: 3)
-    monkeypatch.setattr("elsewise.mechanisms.networks.predictor.training_steps", lambda *_: 3)
-    data = bars(20)[0]
-    head = ew.SCM(BARS_GRAPH).fit(data).mechanisms["image"].network.head.weight
-    assert head.dtype == torch.float32 and head.isfinite().all() and head.any()
+@pytest.mark.parametrize(
+    ("precision", "dtype"),
+    [("32-true", torch.float32), ("bf16-mixed", torch.bfloat16), ("16-mixed", torch.float16)],
+)
+def test_each_precision_trains_and_leaves_float32_weights(precision, dtype, monkeypatch):
+    for module in ("workers", "descent"):
+        monkeypatch.setattr(f"elsewise.scm.{module}.best_precision", lambda: precision)
+    # Fabric keeps float16 for GPUs, so its autocast is stood in for.
+    if dtype == torch.float16:
+        monkeypatch.setattr(Workers, "autocast", lambda _: torch.autocast("cpu", dtype))
+    module, rows, seen = torch.nn.Linear(1, 1), Rows(np.ones(99, "f"), {}, np.arange(99)), set()
+
+    def loss(batch):
+        output = module(batch.value[:, None])[:, 0]
+        seen.add(output.dtype)
+        return (output.float() - 3) ** 2
+
+    Trainer().run(module, "y", Stage(loss, module, 150, 9, 0.05, heavy=True), rows, rows, np.inf)
+    assert dtype in seen and module.weight.dtype == torch.float32
+    assert module(torch.ones(1)).item() == pytest.approx(3, abs=0.05)

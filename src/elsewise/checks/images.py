@@ -65,10 +65,8 @@ def _round_trips(
     mechanism: ArrayMechanism, seen: World, examples: list[tuple[str, np.ndarray]]
 ) -> Iterator[Finding]:
     """Without the residual, and without skipping unchanged parents: with those, both are exact."""
-    value, parents = (
-        seen.values[mechanism.name],
-        {name: seen.values[name] for name in mechanism.parent_kinds},
-    )
+    value = seen.values[mechanism.name]
+    parents = {name: seen.values[name] for name in mechanism.parent_kinds}
     others = take(parents, torch.arange(len(value)).roll(1))
 
     def move(start: Tensor, before: dict[str, Tensor], after: dict[str, Tensor]) -> Tensor:

@@ -75,9 +75,8 @@ def fit_findings(noises: Noises) -> Iterator[Finding]:
         gap = float(
             np.max(stats.ks_2samp(noises.noise[name][rows], prior, method="asymp").statistic)
         )
-        chance = special.kolmogorov(gap * noises.effective_rows(name, rows.sum()) ** 0.5) * len(
-            noises.usable
-        )
+        effective = noises.effective_rows(name, rows.sum())
+        chance = special.kolmogorov(gap * effective**0.5) * len(noises.usable)
         message = _predictive_summary(noises, name, torch.tensor(rows))
         if is_flagged := gap > _LARGEST_GAP and chance < _FALSE_ALARMS:
             message += " Its values are not distributed as the model expects."
@@ -199,10 +198,8 @@ def _predictive_summary(noises: Noises, name: str, usable: torch.Tensor) -> str:
                 for code in range(len(mechanism.kind.labels))
             ]
         )
-        right, commonest = (
-            (chances.argmax(0) == value).double().mean(),
-            value.long().bincount().max() / len(value),
-        )
+        right = (chances.argmax(0) == value).double().mean()
+        commonest = value.long().bincount().max() / len(value)
         return summary + (
             f" Its parents predict it in {right:.0%} of rows; its commonest value has "
             f"{commonest:.0%}."
@@ -220,9 +217,8 @@ def _predictive_summary(noises: Noises, name: str, usable: torch.Tensor) -> str:
 def _features(values: np.ndarray) -> np.ndarray:
     """Polynomials of the ranks, so that a change of spread or shape shows as well as a trend."""
     ranks = 2 * stats.rankdata(values, axis=0) / (len(values) + 1) - 1
-    return np.polynomial.legendre.legvander(ranks, 3 if values.shape[1] <= 3 else 1)[
-        ..., 1:
-    ].reshape(len(values), -1)
+    powers = np.polynomial.legendre.legvander(ranks, 3 if values.shape[1] <= 3 else 1)
+    return powers[..., 1:].reshape(len(values), -1)
 
 
 def _indicators(codes: np.ndarray) -> np.ndarray:
@@ -243,6 +239,6 @@ def _dependence(
         noises.effective_rows(name, rows.sum()) * np.sum(correlations**2),
         left.shape[1] * right.shape[1],
     )
-    return float(correlations[0]), FLAGGED if correlations[
-        0
-    ] > _LARGEST_DEPENDENCE and chance * tests < _FALSE_ALARMS else PASSED
+    strongest = float(correlations[0])
+    is_flagged = strongest > _LARGEST_DEPENDENCE and chance * tests < _FALSE_ALARMS
+    return strongest, FLAGGED if is_flagged else PASSED

@@ -11,11 +11,11 @@ import torch
 from elsewise.checks.findings import FLAGGED, Finding
 from elsewise.checks.images import check_array
 from elsewise.checks.noise import Noises, fit_findings, independence_findings, invariance_findings
-from elsewise.data.dataset import Data, as_dataset
+from elsewise.data.dataset import Data
 from elsewise.data.kinds import Kind
-from elsewise.errors import InputError, warn
+from elsewise.errors import warn
 from elsewise.randomness import numpy_generator, seeded
-from elsewise.scm.model import CausalModel
+from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.scm.worlds import Individuals, World
 
 _MOST_ROWS, _MOST_ARRAY_VALUES = 20_000, 2**26
@@ -76,14 +76,7 @@ def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
 
     Of an ensemble or an average over graphs, it tests the first member: `model.mechanisms`.
     """
-    if not isinstance(model, CausalModel):
-        raise InputError(
-            f"Expected a fitted model, not {type(model).__name__}. From a posterior, call "
-            ".fit(data)."
-        )
-    data = as_dataset(data)
-    if not len(data):
-        raise InputError("The data has no rows.")
+    data = checked_cases(model, data)
     if includes_training_rows := model.state.was_fitted_on_some_of(data):
         warn(
             "The model was fitted on some of these rows, which flatters it. Check it on held-out "
@@ -126,12 +119,8 @@ def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
 def _sampled_codes(model: CausalModel, seen: World, names: list[str], seed: int) -> pd.DataFrame:
     """New individuals under the same experiments as the rows seen."""
     count = len(next(iter(seen.is_set.values())))
-    rows = (
-        torch.arange(
-            count if any(model.mechanisms[name].is_heavy for name in names) else max(count, 4000)
-        )
-        % count
-    )
+    is_slow = any(model.mechanisms[name].is_heavy for name in names)
+    rows = torch.arange(count if is_slow else max(count, 4000)) % count
     cases = Individuals(model.mechanisms, seen, torch.arange(count), count, seed).leading_to(*names)
     world = cases.with_noises(rows, {}).under({}) if names else World()
     return pd.DataFrame({name: world.values[name].numpy() for name in names})

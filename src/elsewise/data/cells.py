@@ -94,8 +94,7 @@ def _unproven_mark(name: str, text: pd.Series, point_is_usual: bool) -> str:
     if len(doubtful):
         raise InputError(
             f"In {name!r}, line {doubtful.index[0]}, {doubtful.iloc[0]!r} could hold a decimal "
-            "mark "
-            "or a thousands separator. Name the decimal mark with decimal= (--decimal)."
+            "mark or a thousands separator. Name the decimal mark with decimal= (--decimal)."
         )
     return "."
 

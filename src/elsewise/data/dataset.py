@@ -186,8 +186,8 @@ def warn_of_guessed_kinds(data: Dataset, kinds: Mapping[str, Kind]) -> None:
             alike = np.array(kind.labels, dtype=object)[spellings.duplicated(keep=False)]
             warn(
                 f"{name!r} has labels that differ only in case, spaces or a full stop: "
-                f"{listing(alike)}. "
-                "They count as different categories; spell them alike if they are one."
+                f"{listing(alike)}. They count as different categories; spell them alike if they "
+                "are one."
             )
 
 

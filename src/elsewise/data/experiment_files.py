@@ -32,8 +32,8 @@ def read_experiments(path: Path, **options: Any) -> Dataset:
     if not mask.shape == values.shape == (*x.shape[:1], len(names)):
         raise InputError(
             f"In {path.name}, intervened {mask.shape} and values {values.shape} must have one row "
-            "for each "
-            f"of the {x.shape[:1]} observations and one column for each of the {len(names)} names."
+            f"for each of the {x.shape[:1]} observations and one column for each of the "
+            f"{len(names)} names."
         )
     was_set = pd.DataFrame(mask, columns=names)
     return Dataset(

@@ -33,9 +33,9 @@ def read_image(path: Path) -> np.ndarray:
     # EXIF orientations 1 to 8, as a transpose and two flips.
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
-    return pixels[
-        :: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1
-    ]
+    down = -1 if orientation in (3, 4, 7, 8) else 1
+    across = -1 if orientation in (2, 3, 6, 7) else 1
+    return pixels[::down, ::across]
 
 
 def write_image(stem: Path, pixels: np.ndarray) -> Path:

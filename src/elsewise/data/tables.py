@@ -68,8 +68,7 @@ def _text_lines(path: Path, encoding: str) -> tuple[Lines, str]:
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"{path.name} cannot be read as {encoding.removesuffix('-sig')} text. Save it as "
-            "UTF-8, "
-            "or name its encoding with encoding= (--encoding), such as cp1252 or utf-16."
+            "UTF-8, or name its encoding with encoding= (--encoding), such as cp1252 or utf-16."
         ) from error
     if "\0" in text:
         raise InputError(

@@ -76,8 +76,8 @@ def run(folder: Path, time_limit: float, rows: int) -> Path:
         ]
     lead = (
         f"A deep structural causal model, fitted just now to {rows:,} MNIST digits (LeCun, Cortes "
-        "and "
-        "Burges) redrawn at known thickness and intensity. It never saw one digit in two versions."
+        "and Burges) redrawn at known thickness and intensity. It never saw one digit in two "
+        "versions."
     )
     write_page(
         folder / "digits.html", "What would this very digit have looked like?", lead, sections
@@ -148,8 +148,7 @@ def _sweep(model: SCM, seen: Dataset, name: str, pinned: str, values: np.ndarray
         ]
     text = (
         f"Three cases, with {pinned} pinned at its observed value. Red is brighter than observed, "
-        "blue darker. "
-        "The ends are combinations that the training data never shows."
+        "blue darker. The ends are combinations that the training data never shows."
     )
     return Section(
         f"A sweep over {name}",

@@ -57,10 +57,8 @@ def run(folder: Path, time_limit: float, rows: int) -> Path:
         }.items():
             if hidden.identified[name]:
                 do = {name: np.roll(test[name], 1)}
-                answer, truth = (
-                    hidden.counterfactual(test["image"], do),
-                    test_cases.render(do)["image"],
-                )
+                answer = hidden.counterfactual(test["image"], do)
+                truth = test_cases.render(do)["image"]
                 sections.append(
                     comparison(
                         name,

@@ -56,12 +56,10 @@ def _root_terms(
 @compiled
 def _sum_over_graphs(within: np.ndarray) -> np.ndarray:
     sets = within.shape[1]
-    rest, roots, terms, signs = (
-        np.zeros(sets),
-        np.empty(sets, np.int64),
-        np.empty(sets),
-        np.empty(sets),
-    )
+    rest = np.zeros(sets)
+    roots = np.empty(sets, np.int64)
+    terms = np.empty(sets)
+    signs = np.empty(sets)
     for group in range(1, sets):
         size = _root_terms(within, rest, group, roots, terms, signs)
         top, total = terms[1:size].max(), 0.0

@@ -24,10 +24,8 @@ class ParentSets(NamedTuple):
     @classmethod
     def of(cls, candidates: list[np.ndarray], tables: list[np.ndarray]) -> "ParentSets":
         longest = max(map(len, candidates))
-        listed, scores = (
-            np.full((len(tables), longest), -1),
-            np.full((len(tables), 1 << longest), -np.inf),
-        )
+        listed = np.full((len(tables), longest), -1)
+        scores = np.full((len(tables), 1 << longest), -np.inf)
         for node, (own, table) in enumerate(zip(candidates, tables, strict=True)):
             listed[node, : len(own)], scores[node, : len(table)] = own, table
         masks = np.argsort(-scores, axis=1, kind="stable")
@@ -44,10 +42,8 @@ def run_chain(
     graph, scores = start.copy(), np.zeros(variables)
     samples, totals = np.empty((count, variables, variables), np.bool_), np.empty(count)
     # Who may have each variable as a parent: all that a walk to its descendants has to look at.
-    followers, follower_counts = (
-        np.empty((variables, variables), np.int64),
-        np.zeros(variables, np.int64),
-    )
+    followers = np.empty((variables, variables), np.int64)
+    follower_counts = np.zeros(variables, np.int64)
     for node in range(variables):
         mask = 0
         for bit, other in enumerate(sets.candidates[node]):
@@ -63,14 +59,10 @@ def run_chain(
             _set_parents(sets, graph, second, 0)
             below_first = _descendants(graph, followers, follower_counts, first)
             below_second = _descendants(graph, followers, follower_counts, second)
-            first_own, first_other = (
-                _among(sets, first, below_first),
-                _among(sets, first, below_second),
-            )
-            second_own, second_other = (
-                _among(sets, second, below_second),
-                _among(sets, second, below_first),
-            )
+            first_own = _among(sets, first, below_first)
+            first_other = _among(sets, first, below_second)
+            second_own = _among(sets, second, below_second)
+            second_other = _among(sets, second, below_first)
             # Either the first avoids the second's descendants, or it comes after the second.
             clear, clear_sum = _draw(sets, first, first_own | first_other, -1)
             free, free_sum = _draw(sets, second, second_own, -1)

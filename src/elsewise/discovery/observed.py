@@ -74,10 +74,8 @@ def discover(
         graphs, weights = bcd_nets(columns.values, columns.was_set, equal_variances, seed)
         return GraphPosterior(columns.names, graphs, weights, "linear", columns.names, names)
     if equal_variances:
-        chosen, units = (
-            scores.equal_variance_score(columns.values, columns.was_set),
-            np.ones(len(names)),
-        )
+        chosen = scores.equal_variance_score(columns.values, columns.was_set)
+        units = np.ones(len(names))
     else:
         chosen, units = choose_score(columns, score, transform == "auto", constraints, generator)
     graphs = sample_graphs(chosen, constraints, method, generator)
@@ -135,8 +133,7 @@ def choose_score(
     if pair and obstacle:
         warn(
             f"{' and '.join(names[list(pair)])} may not be related by a straight line, so the "
-            "linear score "
-            f"may miss or add edges. The nonlinear score {obstacle}."
+            f"linear score may miss or add edges. The nonlinear score {obstacle}."
         )
     elif pair or is_nonlinear:
         # Curves explain skew that has additive noise around it; ranks would spoil that.
@@ -146,8 +143,8 @@ def choose_score(
             is_nonlinear = True
             warn(
                 f"{' and '.join(names[list(pair)])} are not related by a straight line, so "
-                "discovery uses "
-                "score='nonlinear'. Its directions rest on the noise being additive."
+                "discovery uses score='nonlinear'. Its directions rest on the noise being "
+                "additive."
             )
         if is_nonlinear:
             score, skewed = bent, piled_up

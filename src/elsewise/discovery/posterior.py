@@ -42,12 +42,10 @@ class GraphPosterior:
         linear: Sequence[str],
         names: Sequence[str],
     ) -> None:
-        self._order, self._graphs, self._weights, self._linear = (
-            list(order),
-            graphs,
-            weights,
-            list(linear),
-        )
+        self._order = list(order)
+        self._graphs = graphs
+        self._weights = weights
+        self._linear = list(linear)
         self.names, self.score = list(names), score
         self.method, self.chain_disagreement = graphs.method, graphs.disagreement
 
@@ -120,9 +118,8 @@ class GraphPosterior:
             reach = np.minimum(reach + reach @ reach, 1)
         bits = {}
         for name, responders in zip(self._order, reach.swapaxes(0, 1), strict=True):
-            shares = np.unique(np.packbits(responders > 0, axis=1), axis=0, return_counts=True)[
-                1
-            ] / len(responders)
+            _, counts = np.unique(np.packbits(responders > 0, axis=1), axis=0, return_counts=True)
+            shares = counts / len(responders)
             bits[name] = float(shares @ np.log2(1 / shares))
         return pd.Series(bits, name="bits").sort_values(ascending=False, kind="stable")
 

@@ -69,8 +69,7 @@ def warn_of_limits(graphs: Graphs) -> None:
     if graphs.disagreement > _TOLERATED_DISAGREEMENT:
         warn(
             "The MCMC chains disagree: one edge's probability differs between them by "
-            f"{graphs.disagreement:.2f}. "
-            "Treat the probabilities as rough, and compare seeds."
+            f"{graphs.disagreement:.2f}. Treat the probabilities as rough, and compare seeds."
         )
 
 
@@ -95,10 +94,8 @@ def _tables(
 ) -> list[np.ndarray]:
     def table(child: int, own: np.ndarray) -> np.ndarray:
         bits = 1 << np.arange(len(own))
-        barred, required = (
-            bits @ ~constraints.allowed[own, child],
-            bits @ constraints.required[own, child],
-        )
+        barred = bits @ ~constraints.allowed[own, child]
+        required = bits @ constraints.required[own, child]
         return score_table(score, child, own, int(barred), int(required))
 
     return in_parallel("Scoring parent sets", table, range(len(candidates)), candidates)
@@ -114,9 +111,8 @@ def _best(
     """The best draw, rid of its chance edges. Rounding keeps ties from hanging on the units."""
     top = samples[np.argmax((totals - totals.max()).round(4))]
     allowed, required, start = (np.ascontiguousarray(matrix.T) for matrix in (*constraints, top))
-    return best_given_order(score, allowed, required, random_order(top, generator), start)[
-        0
-    ].T.copy()
+    parents, _ = best_given_order(score, allowed, required, random_order(top, generator), start)
+    return parents.T.copy()
 
 
 def _by_mcmc(score: Score, constraints: Constraints, generator: np.random.Generator) -> Graphs:

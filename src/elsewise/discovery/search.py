@@ -118,11 +118,9 @@ def _relocate(
                         score, own, new_parents[own], available, required[own]
                     )
             if new_scores.sum() > best_scores.sum() + _IMPROVEMENT:
-                best_order, best_parents, best_scores = (
-                    new_order.copy(),
-                    new_parents.copy(),
-                    new_scores.copy(),
-                )
+                best_order = new_order.copy()
+                best_parents = new_parents.copy()
+                best_scores = new_scores.copy()
             place += direction
     for position in range(len(order)):
         order[position], scores[position] = best_order[position], best_scores[position]

@@ -15,12 +15,7 @@ from elsewise.discovery.sampling import Graphs
 from elsewise.discovery.weights import Weights
 
 EDGE_THRESHOLD = 0.3
-_HIDDEN, _TEMPERATURE, _SINKHORN_STEPS, _LARGEST_LOGIT = (
-    64,
-    0.2,
-    20,
-    10.0,
-)
+_HIDDEN, _TEMPERATURE, _SINKHORN_STEPS, _LARGEST_LOGIT = 64, 0.2, 20, 10.0
 
 
 @dataclass

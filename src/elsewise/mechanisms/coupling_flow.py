@@ -53,10 +53,8 @@ class CouplingFlow(ArrayMechanism):
         if self.uses_logit:
             step = (1 - 2 * _LOGIT_MARGIN) / (self.kind.high + 1)
             share = (scaling.channels_first(value).float() + 0.5) * step + _LOGIT_MARGIN
-            x, log_determinant = (
-                share.logit(),
-                (math.log(step) - (share * (1 - share)).log()).flatten(1).sum(1),
-            )
+            x = share.logit()
+            log_determinant = (math.log(step) - (share * (1 - share)).log()).flatten(1).sum(1)
         else:
             x, log_determinant = scaling(value), -scaling.spread.log().mean() * self.size
         for coupling in self.couplings:

@@ -180,9 +180,8 @@ class OrderedSteps(_Stepped):
     correction_size = 1
 
     def _thresholds(self) -> Tensor:
-        return torch.cat([self.levels[:1], self.levels[1:-1].exp()]).cumsum(0)[
-            : len(self.levels) - 1
-        ]
+        gaps = torch.cat([self.levels[:1], self.levels[1:-1].exp()])
+        return gaps.cumsum(0)[: len(self.levels) - 1]
 
     def _start_levels(self, value: Tensor) -> None:
         thresholds = torch.special.ndtri(self._shares(value).cumsum(0)[:-1])

@@ -52,7 +52,7 @@ class Distillation:
         self, train: Rows, held_out: Rows, steps: int, deadline: float, autocast: Autocast
     ) -> tuple[Rows, Rows]:
         end = monotonic() + _SHARE_FOR_EXAMPLES * (deadline - monotonic())
-        self.editor.start_from(self.teacher.network)  # type: ignore[arg-type]
+        self.editor.start_from(self.teacher.network, self.teacher.landmarks)  # type: ignore[arg-type]
         count = min(
             math.ceil(steps * self.batch_size / _USES_OF_AN_EXAMPLE),
             _MOST_EXAMPLE_VALUES // self.teacher.size,

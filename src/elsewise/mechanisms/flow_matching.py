@@ -13,9 +13,10 @@ from elsewise.errors import check_count
 from elsewise.mechanisms.arrays import ArrayMechanism
 from elsewise.mechanisms.base import Parents, Rows, Stage
 from elsewise.mechanisms.distillation import Distillation
-from elsewise.mechanisms.networks.conditional import conditional_network, embedder
+from elsewise.mechanisms.networks.conditional import UNet, conditional_network, embedder
 from elsewise.mechanisms.networks.editor import Editor
 from elsewise.mechanisms.networks.encoders import hidden_matrices
+from elsewise.mechanisms.networks.landmarks import Landmarks
 from elsewise.mechanisms.networks.predictor import training_steps
 from elsewise.mechanisms.transforms import normal_log_density
 
@@ -65,6 +66,11 @@ class FlowMatching(ArrayMechanism):
         self.data_spread = 0.7 if is_image else 1.0
         self.embed = embedder(self.features.size + 2 * len(_FREQUENCIES) + 1)
         self.network = conditional_network(self.shape, outputs=2)
+        self.landmarks = None
+        if isinstance(self.network, UNet):
+            self.landmarks = Landmarks(self.features.size, self.network)
+        # More pixels give an image's layout away under more noise, so training moves there.
+        self.time_centre = 0.8 - max(0, math.log(math.prod(self.shape[1:]) / 28**2))
         self.batch_size = min(64, max(8, 2**18 // self.size)) if is_image else 256
         distils = self.settings["distil"] and is_image and parents
         self.editor = Editor(self.shape, self.features.size) if distils else None
@@ -78,6 +84,7 @@ class FlowMatching(ArrayMechanism):
 
     def generator_stage(self, rows: int) -> Stage:
         modules = nn.ModuleList([self.features, self.embed, self.network])
+        modules.extend([] if self.landmarks is None else [self.landmarks])
         matrices = hidden_matrices(modules, without=(self.network.head, self.network.stem))
         steps = training_steps(rows, 30)
         return Stage(
@@ -146,15 +153,14 @@ class FlowMatching(ArrayMechanism):
     def loss(self, rows: Rows) -> Tensor:
         data = self.standard(rows.value, rows.parents) * self.data_spread
         noise = torch.randn_like(data)
-        # Logit-normal times, leaning towards the data, where fine detail is decided.
-        time = torch.sigmoid(0.8 + 1.5 * torch.randn(len(data), device=data.device))
+        time = torch.sigmoid(self.time_centre + 1.5 * torch.randn(len(data), device=data.device))
         point = torch.lerp(noise, data, self._per_row(time))
         velocity = self._velocity(point, time, self.features(rows.parents, len(data)))
         return (velocity - (data - noise)).square().flatten(1).mean(1)
 
     def _velocity(self, point: Tensor, time: Tensor | float, features: Tensor) -> Tensor:
         time = torch.as_tensor(time, dtype=point.dtype, device=point.device).expand(len(point))
-        angles = math.pi * time[:, None] * time.new_tensor(_FREQUENCIES)
+        angles = math.pi * time[:, None].sqrt() * time.new_tensor(_FREQUENCIES)
         embedding = self.embed(
             torch.cat([features, angles.sin(), angles.cos(), 2 * time[:, None] - 1], 1)
         )
@@ -164,7 +170,8 @@ class FlowMatching(ArrayMechanism):
         # The exact answer for Gaussian data, plus a correction. Its gate passes each value
         # straight through, which a network of patches could not.
         gaussian = point * (time * self.data_spread**2 - (1 - time)) / variance
-        offset, gate = self.network(scaled, embedding).chunk(2, 1)
+        hints = () if self.landmarks is None else (self.landmarks(features, embedding),)
+        offset, gate = self.network(scaled, embedding, *hints).chunk(2, 1)
         return gaussian + offset + gate * scaled
 
     def _encode(self, value: Tensor, parents: Parents) -> Tensor:

@@ -191,8 +191,6 @@ def _first_true(
     for _ in range(64):
         middle = np.maximum((below >> 1) + (above >> 1) + (below & above & 1), below + 1)
         true = holds(reorder(middle).view(np.float64))
-        below, above = (
-            np.where(true, below, np.minimum(middle, above - 1)),
-            np.where(true, middle, above),
-        )
+        below = np.where(true, below, np.minimum(middle, above - 1))
+        above = np.where(true, middle, above)
     return reorder(above).view(np.float64)

@@ -50,10 +50,8 @@ def population_mean(
     values, among = values[:, among.any(0)], among[:, among.any(0)]
     if not values.size:
         return dict.fromkeys(("estimate", "low", "high"), np.nan)
-    means, errors = (
-        values.mean(0, where=among),
-        np.sqrt(values.var(0, where=among) / np.maximum(among.sum(0) - 1, 1)),
-    )
+    means = values.mean(0, where=among)
+    errors = np.sqrt(values.var(0, where=among) / np.maximum(among.sum(0) - 1, 1))
     normal = np.random.default_rng(0).normal(size=(-(-_REPLICATES // len(means)), len(means)))
     ends = interval((means + errors * np.concatenate([normal, -normal])).ravel(), level)
     return {name: float(value) for name, value in ends.items()}

@@ -79,10 +79,8 @@ def _shapley(
     for entries in torch.arange(len(cases.rows)).split(
         max(1, _VALUES_AT_ONCE // (orderings * width))
     ):
-        entry, ordering = (
-            entries.repeat_interleave(orderings),
-            torch.arange(orderings).repeat(len(entries)),
-        )
+        entry = entries.repeat_interleave(orderings)
+        ordering = torch.arange(orderings).repeat(len(entries))
         levels = []
         for revealed in range(len(typical) + 1):
             noises = {}

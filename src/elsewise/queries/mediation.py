@@ -36,23 +36,18 @@ def mediation(
     outcomes = Outcomes(model, data, outcome, event, draws, level, seed)
     control, treated = outcomes.worlds(versus), outcomes.under(do)
     ends = {*do, *(versus or ()), outcome}
-    mediators = (
-        set(model.kinds) - ends
-        if mediators is None
-        else [mediators]
-        if isinstance(mediators, str)
-        else mediators
-    )
+    if mediators is None:
+        mediators = set(model.kinds) - ends
+    elif isinstance(mediators, str):
+        mediators = [mediators]
     check_known(mediators, model.kinds, "the graph")
     if ends & set(mediators):
         raise InputError(
             f"{listing(ends & set(mediators))} is set or is the outcome, so it cannot be a "
             "mediator."
         )
-    crossed, baseline = (
-        outcomes.of(outcomes.worlds(do, control, set(product(mediators, model.kinds)))),
-        outcomes.of(control),
-    )
+    crossed = outcomes.of(outcomes.worlds(do, control, set(product(mediators, model.kinds))))
+    baseline = outcomes.of(control)
     parts = {
         "total": treated - baseline,
         "direct": crossed - baseline,

@@ -7,14 +7,14 @@ import networkx as nx
 import numpy as np
 import torch
 
-from elsewise.data.dataset import Data, Dataset, as_dataset
+from elsewise.data.dataset import Data, Dataset
 from elsewise.data.kinds import Kind
 from elsewise.errors import InputError, check_count, check_known, check_level, warn
 from elsewise.scm.cohort import Cohort, observed_world, warn_of_low_sample_size
 from elsewise.scm.extrapolation import Extrapolation
 from elsewise.scm.fitting import missing_rows
 from elsewise.scm.interventions import Do
-from elsewise.scm.model import CausalModel
+from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.scm.pieces import array_values
 from elsewise.scm.worlds import World
 
@@ -43,20 +43,13 @@ class Outcomes:
         entries: int = _ENTRIES,
         also: Collection[str] = (),
     ) -> None:
-        if not isinstance(model, CausalModel):
-            raise InputError(
-                f"Expected a fitted model, not {type(model).__name__}. From a posterior, call "
-                ".fit(data)."
-            )
+        self.data = checked_cases(model, data)
         check_level(level)
         check_known([outcome, *also], model.kinds, "the graph")
-        self.model, self.data, self.name, self.kind, self.event = (
-            model,
-            as_dataset(data),
-            outcome,
-            model.kinds[outcome],
-            event,
-        )
+        self.model = model
+        self.name = outcome
+        self.kind = model.kinds[outcome]
+        self.event = event
         if event is None and not self.kind.is_numeric:
             raise InputError(
                 f"{outcome!r} is {self.kind}, not a number. Say what to count with event=: a "
@@ -72,8 +65,6 @@ class Outcomes:
             )
         if draws is not None:
             check_count(draws, "draws")
-        if not len(self.data):
-            raise InputError("The data has no rows.")
         rows = model._with_readings(self.data)
         kinds = _relevant_kinds(model, rows, [outcome, *also])
         room = _MOST_ARRAY_VALUES // max(1, len(rows) * array_values(kinds.values()))

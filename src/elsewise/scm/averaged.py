@@ -41,9 +41,8 @@ class AveragedModel(CausalModel):
                 and is_straight
             ):
                 return LinearGaussian(), min(uses + 1, _MOST_LINEAR_REPLICATES)
-            return chosen.get(family.name), 1 if kinds[family.name].is_array else min(
-                uses + 1, _MOST_REPLICATES
-            )
+            replicates = 1 if kinds[family.name].is_array else min(uses + 1, _MOST_REPLICATES)
+            return chosen.get(family.name), replicates
 
         uses = Counter(family for graph in graphs for family in families_of(graph))
         plans = {family: plan(family, count) for family, count in uses.items()}

@@ -31,23 +31,19 @@ class Extrapolation:
             self._note_settings(world)
             self._note_parents(part, world)
 
-    def messages(self) -> list[str]:
-        ranges = self.state.ranges
-        settings = [
-            f"do sets {name!r} to {value:g}, outside its training range "
-            f"[{ranges[name][0]:g}, {ranges[name][1]:g}]. The answer is an extrapolation."
-            for name, value in self.outside.items()
-        ]
-        return settings + [
-            f"The query takes the parents of {name!r} far from any training row, in rows "
-            f"{listing(self.index[rows.numpy()])}. Its answer there is an extrapolation."
-            for name, counts in self._far_draws.items()
-            if (rows := counts > self._entries[name] / len(self.index) / 2).any()
-        ]
-
     def warn(self) -> None:
-        for message in self.messages():
-            warn(message)
+        for name, value in self.outside.items():
+            low, high = self.state.ranges[name]
+            warn(
+                f"do sets {name!r} to {value:g}, outside its training range [{low:g}, {high:g}]. "
+                "The answer is an extrapolation."
+            )
+        for name, counts in self._far_draws.items():
+            if (rows := counts > self._entries[name] / len(self.index) / 2).any():
+                warn(
+                    f"The query takes the parents of {name!r} far from any training row, in rows "
+                    f"{listing(self.index[rows.numpy()])}. Its answer there is an extrapolation."
+                )
 
     def _note_settings(self, world: World) -> None:
         for name, (low, high) in self.state.ranges.items():

@@ -55,9 +55,8 @@ def frozen_kinds(
             if data.is_declared(name) or not kind.is_numeric or wanted in ("image", "vector"):
                 raise InputError(
                     f"{type(chosen[name]).__name__} models {listing(chosen[name].kinds)} "
-                    "variables, "
-                    f"but {name!r} is {kind.name}. Choose another mechanism, or declare another "
-                    "kind."
+                    f"variables, but {name!r} is {kind.name}. Choose another mechanism, or "
+                    "declare another kind."
                 )
             kind = Dataset(data[[name]].to_frame(), kinds={name: wanted}).kind(name)
         kinds[name] = kind

@@ -48,7 +48,8 @@ def complete(
         if (impossible := ~weights.isfinite().all(1)).any():
             raise InputError(
                 f"No values of {listing(masks)} explain what is seen in rows "
-                f"{listing(labels[rows[impossible].numpy()])}. Check those rows, or give the values."
+                f"{listing(labels[rows[impossible].numpy()])}. Check those rows, or give the "
+                "values."
             )
         sizes[rows] = 1 / weights.square().sum(1)
         picks = torch.multinomial(weights, draws, replacement=True)
@@ -72,12 +73,10 @@ class _Sampler:
     def __init__(
         self, equations: Equations, observed: World, hidden: dict[str, Tensor], particles: int
     ) -> None:
-        self.equations, self.observed, self.hidden, self.particles = (
-            equations,
-            observed,
-            hidden,
-            particles,
-        )
+        self.equations = equations
+        self.observed = observed
+        self.hidden = hidden
+        self.particles = particles
         self.active = torch.stack(list(hidden.values()), 1).double()
         self.likelihoods = {}
         for name, mechanism in equations.items():
@@ -91,10 +90,8 @@ class _Sampler:
     def run(self) -> tuple[dict[str, Tensor], Tensor]:
         """Values of shape (rows, particles), and weights that sum to one in each row."""
         count, size = self.active.shape
-        mean, root = (
-            torch.zeros_like(self.active),
-            torch.eye(size, dtype=torch.float64).repeat(count, 1, 1),
-        )
+        mean = torch.zeros_like(self.active)
+        root = torch.eye(size, dtype=torch.float64).repeat(count, 1, 1)
         rows, best = torch.arange(count), torch.zeros(count, dtype=torch.float64)
         values: dict[str, Tensor] = {}
         weights = torch.full((count, self.particles), math.nan, dtype=torch.float64)
@@ -105,10 +102,8 @@ class _Sampler:
             effective = (1 / log_weights.softmax(1).square().sum(1)).nan_to_num(0)
             better = effective > best[rows]
             stalled = (effective < 1.1 * best[rows]) & (best[rows] > self.particles / 8)
-            best[rows[better]], weights[rows[better]] = (
-                effective[better],
-                log_weights.softmax(1)[better],
-            )
+            best[rows[better]] = effective[better]
+            weights[rows[better]] = log_weights.softmax(1)[better]
             for name, value in drawn.items():
                 values.setdefault(name, value)[rows[better]] = value[better]
             mean[rows], root[rows] = self._refit(normal, log_weights, self.active[rows])

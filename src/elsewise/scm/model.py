@@ -104,7 +104,7 @@ class CausalModel:
             draws: Gives this many consecutive rows for each input row, indexed (row, draw).
             paths: Only these edges carry the change; the others carry the factual values.
         """
-        data = as_dataset(data)
+        data = checked_cases(self, data)
         actions = self._actions(do, data.index)
         pieces = self._pieces(data, 1 if draws is None else draws, seed)
         held = () if paths is None else self._edges_off(paths, do)
@@ -125,8 +125,7 @@ class CausalModel:
         if draws is None and uncertain:
             warn(
                 "This is one draw among many possible answers, because of "
-                f"{' and '.join(uncertain)}. "
-                "Pass draws= (--draws) to see their spread."
+                f"{' and '.join(uncertain)}. Pass draws= (--draws) to see their spread."
             )
         elif draws is not None and draws > 1 and not uncertain:
             warn(
@@ -138,7 +137,7 @@ class CausalModel:
     @torch.no_grad()
     def abduct(self, data: Data, *, seed: int = 0) -> dict[str, np.ndarray]:
         """Each variable's noise in `mechanisms`: a posterior draw where the row leaves it open."""
-        data = as_dataset(data)
+        data = checked_cases(self, data)
         pieces, noises, sizes = self._pieces(data, 1, seed), {}, []
         for rows in pieces.ranges:
             cohort = pieces.cohort_of(rows)
@@ -157,7 +156,7 @@ class CausalModel:
 
         It is NaN where an experiment set the value, and where it or a parent is missing.
         """
-        data = as_dataset(data)
+        data = checked_cases(self, data)
         pieces = [
             self._log_probs(self._observed(_rows_of(data, rows)))
             for rows in self._row_ranges(data, 1)
@@ -218,8 +217,6 @@ class CausalModel:
 
     def _row_ranges(self, data: Dataset, draws: int) -> list[range]:
         check_count(draws, "draws")
-        if not len(data):
-            raise InputError("The data has no rows.")
         ranges = row_ranges(self.kinds, len(data), draws)
         # Bad input in a late piece must not wait for the work on the early ones.
         for name in self.kinds.keys() & data.names if len(ranges) > 1 else ():
@@ -244,10 +241,8 @@ class CausalModel:
         return torch.stack(columns, 1)
 
     def _edges_off(self, paths: GraphLike, do: Do) -> set[tuple[str, str]]:
-        chosen, edges = (
-            as_graph(paths),
-            {edge for graph in self.state.graphs for edge in graph.edges},
-        )
+        chosen = as_graph(paths)
+        edges = {edge for graph in self.state.graphs for edge in graph.edges}
         check_known(chosen, self.state.kinds, "the graph")
         if absent := [" -> ".join(edge) for edge in chosen.edges if edge not in edges]:
             raise InputError(f"paths has {listing(absent)}, which is no edge of the graph.")
@@ -272,15 +267,25 @@ class CausalModel:
         return [reason for reason, holds in reasons.items() if holds]
 
 
+def checked_cases(model: object, data: Data) -> Dataset:
+    """For a function that takes a model and the rows to ask it about."""
+    if not isinstance(model, CausalModel):
+        raise InputError(
+            f"Expected a fitted model, not {type(model).__name__}. From a posterior, call "
+            ".fit(data)."
+        )
+    if not len(cases := as_dataset(data)):
+        raise InputError("The data has no rows.")
+    return cases
+
+
 def _rows_of(data: Dataset, rows: range) -> Dataset:
     return data if len(rows) == len(data) else data[rows.start : rows.stop]
 
 
 def _log_prob(mechanism: Mechanism, seen: World) -> torch.Tensor:
-    name, parents = (
-        mechanism.name,
-        {parent: seen.values[parent] for parent in mechanism.parent_kinds},
-    )
+    name = mechanism.name
+    parents = {parent: seen.values[parent] for parent in mechanism.parent_kinds}
     usable = seen.usable(name, parents)
     result = torch.full(usable.shape, torch.nan, dtype=torch.float64)
     if usable.any():

@@ -51,10 +51,8 @@ class Support:
 
     def excludes(self, parents: Parents) -> Tensor:
         x = torch.stack([value for value in parents.values() if value.ndim == 1], 1) - self.origin
-        shift, linear = (
-            self.maps[:, 0].flatten().float(),
-            self.maps[:, 1:].transpose(0, 1).flatten(1).float(),
-        )
+        shift = self.maps[:, 0].flatten().float()
+        linear = self.maps[:, 1:].transpose(0, 1).flatten(1).float()
         distances = (
             torch.addmm(shift, chunk.float(), linear)
             .square_()

@@ -91,10 +91,8 @@ class Individuals:
         """Others under the same experiments as `entries`, with these noises or new ones."""
         blank = World()
         for name in self.equations:
-            blank.is_set[name], blank.values[name] = (
-                self.factual.is_set[name][entries],
-                self.factual.values[name][entries],
-            )
+            blank.is_set[name] = self.factual.is_set[name][entries]
+            blank.values[name] = self.factual.values[name][entries]
             blank.values[name][~blank.is_set[name]] = torch.nan
         return replace(self, factual=blank, rows=self.rows[entries], _noises=noises)
 
@@ -107,19 +105,15 @@ class Individuals:
         """The world under `do`. A `held` (parent, child) edge takes its value from `reference`."""
         world = World()
         for name, mechanism in self.equations.items():
-            value, is_set, action = (
-                self.factual.values[name],
-                self.factual.is_set[name],
-                do.get(name),
-            )
+            value = self.factual.values[name]
+            is_set = self.factual.is_set[name]
+            action = do.get(name)
             stale = torch.zeros_like(is_set)
             if action is None or action.function is not None:
-                parents = {
-                    parent: (reference if reference and (parent, name) in held else world).values[
-                        parent
-                    ]
-                    for parent in mechanism.parent_kinds
-                }
+                parents = {parent: world.values[parent] for parent in mechanism.parent_kinds}
+                if reference is not None:
+                    pinned = [parent for parent in parents if (parent, name) in held]
+                    parents |= {parent: reference.values[parent] for parent in pinned}
                 stale = is_missing(value)
                 for parent, new in parents.items():
                     if new is not self.factual.values[parent]:
@@ -132,10 +126,8 @@ class Individuals:
                     value = fresh if stale.all() else value.index_put((stale,), fresh.to(value))
             if action is not None:
                 with seeded(self.seed, "do", name):
-                    value, is_set = (
-                        action.apply(self.rows, value, self.block),
-                        torch.ones_like(is_set),
-                    )
+                    value = action.apply(self.rows, value, self.block)
+                    is_set = torch.ones_like(is_set)
             world.values[name], world.is_set[name], world.is_recomputed[name] = value, is_set, stale
         return world
 
@@ -157,10 +149,8 @@ class Individuals:
             return carried
         # A row's answer must not depend on which other rows are complete.
         fresh = carried.new_empty(len(seen), *carried.shape[1:])
-        fresh[seen], fresh[~seen] = (
-            carried,
-            self._recomputed(name, mask & ~told, take(parents, ~seen)),
-        )
+        fresh[seen] = carried
+        fresh[~seen] = self._recomputed(name, mask & ~told, take(parents, ~seen))
         return fresh
 
     def _tells_of_noise(self, name: str) -> Tensor:

@@ -29,10 +29,8 @@ class LatentProblem:
         sensor_noise: float,
         generator: np.random.Generator,
     ) -> "LatentProblem":
-        z, values = (
-            scm.sample(len(settings), generator, settings).to_frame(),
-            pd.DataFrame(settings, columns=scm.names),
-        )
+        z = scm.sample(len(settings), generator, settings).to_frame()
+        values = pd.DataFrame(settings, columns=scm.names)
         x = mix(z.to_numpy())
         return cls(
             x + sensor_noise * generator.normal(size=x.shape), values.notna(), values, z, scm, mix

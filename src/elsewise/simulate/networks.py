@@ -63,10 +63,8 @@ class RandomSCM:
 
     def solve(self, noise: np.ndarray, settings: np.ndarray | None = None) -> pd.DataFrame:
         """`settings` broadcasts against `noise`, and is NaN where nothing is set."""
-        z, settings = (
-            noise * self.scales,
-            np.broadcast_to(np.nan if settings is None else settings, noise.shape),
-        )
+        z = noise * self.scales
+        settings = np.broadcast_to(np.nan if settings is None else settings, noise.shape)
         for child in self.order:
             for parent in np.flatnonzero(self.weights[:, child]):
                 drive = (

@@ -48,10 +48,8 @@ def draw_images(
 ) -> Figure:
     """Labelled rows of images on one scale. The rows in `differences` are signed: red is more."""
     pictures = [images for position, (_, images) in enumerate(rows) if position not in differences]
-    low, high = (
-        min(0, *(float(images.min()) for images in pictures)),
-        max(float(images.max()) for images in pictures),
-    )
+    low = min(0, *(float(images.min()) for images in pictures))
+    high = max(float(images.max()) for images in pictures)
     figure, axes = panels(len(rows), max(len(images) for _, images in rows), 0.95, 0.85)
     figure.set_size_inches(figure.get_size_inches() + [1.2, 0.3])
     for panel in axes.flat:

@@ -22,15 +22,11 @@ class Section:
 
 
 def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return (
-            ""
-            if pd.isna(value)
-            else f"{value:,.0f}"
-            if 1000 <= abs(value) < 1e9
-            else f"{value:.3g}"
-        )
-    return str(value)
+    if not isinstance(value, float):
+        return str(value)
+    if pd.isna(value):
+        return ""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("elsewise.views"), autoescape=True)

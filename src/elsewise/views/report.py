@@ -17,9 +17,8 @@ _EXPLANATIONS = {
     findings.INDEPENDENCE: (
         "Are the noises independent?",
         "Each noise should be unrelated to its parents and to the other noises; the figure is a "
-        "correlation that also picks up curves "
-        "and changes of spread. A missing edge can show here. A reversed edge, or confounding "
-        "between neighbours, generally cannot.",
+        "correlation that also picks up curves and changes of spread. A missing edge can show "
+        "here. A reversed edge, or confounding between neighbours, generally cannot.",
     ),
     findings.INVARIANCE: (
         "Do mechanisms stay the same across experiments?",

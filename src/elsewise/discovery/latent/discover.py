@@ -127,8 +127,8 @@ def _recover(
         ):
             warn(
                 "x does not look like a linear mixture of these variables plus sensor noise, so "
-                "the answer may be wrong. "
-                "mixing='neural' can do better, given the varying values that the experiments set."
+                "the answer may be wrong. mixing='neural' can do better, given the varying "
+                "values that the experiments set."
             )
             return linear
     check_has_values(experiments)
@@ -181,10 +181,8 @@ def _fit_model(
     seed: int,
     time_limit: float | None,
 ) -> LatentModel:
-    names, observation = (
-        [name for name, read in zip(experiments.names, is_read, strict=True) if read],
-        experiments.observation,
-    )
+    names = [name for name, read in zip(experiments.names, is_read, strict=True) if read]
+    observation = experiments.observation
     data = Dataset(
         pd.DataFrame(z[:, is_read], columns=names),
         arrays={observation: experiments.x},

@@ -80,8 +80,7 @@ def observation_name(kind: Kind) -> str:
 def too_few_dimensions(dimensions: int, names: list[str]) -> InputError:
     return InputError(
         f"x varies in {dimensions} independent dimensions, fewer than the {len(names)} hidden "
-        "variables "
-        f"({listing(names)}). Add sensors, or name fewer variables."
+        f"variables ({listing(names)}). Add sensors, or name fewer variables."
     )
 
 

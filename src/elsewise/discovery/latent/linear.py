@@ -44,11 +44,9 @@ def linear_recovery(
     noise = projection.noise or min(
         (own.error / (own.vector @ own.vector) for own in pinned.values()), default=0.0
     )
-    unmixing, covariances, offset = (
-        np.zeros((hidden, hidden)),
-        np.zeros((hidden,) * 3),
-        np.zeros(hidden),
-    )
+    unmixing = np.zeros((hidden, hidden))
+    covariances = np.zeros((hidden,) * 3)
+    offset = np.zeros(hidden)
     misfit = np.zeros(hidden)
     for node, own in pinned.items():
         unmixing[node], covariances[node], offset[node] = own.vector, own.covariance, own.offset

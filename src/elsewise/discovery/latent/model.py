@@ -23,10 +23,8 @@ class Hidden:
         self, names: Sequence[str], reader: Reader, identified: np.ndarray, has_units: np.ndarray
     ) -> None:
         self.names, self.reader = list(names), reader
-        self.identified, self.has_units = (
-            pd.Series(identified, self.names),
-            pd.Series(has_units, self.names),
-        )
+        self.identified = pd.Series(identified, self.names)
+        self.has_units = pd.Series(has_units, self.names)
         self.observation = observation_name(reader.kind)
 
     def encode(self, x: np.ndarray) -> pd.DataFrame:
@@ -44,8 +42,7 @@ class Hidden:
             if not self.has_units[name] and do[name] is not None:
                 warn(
                     f"{name!r} has no known units or sign: do is read on the standardised scale "
-                    "of .encode(). "
-                    "Set it to varying known values to give it units."
+                    "of .encode(). Set it to varying known values to give it units."
                 )
 
     def to_saved(self) -> Saved:

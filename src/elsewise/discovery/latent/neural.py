@@ -39,8 +39,7 @@ def check_has_values(experiments: Experiments) -> None:
     if not experiments.varying().any():
         raise InputError(
             "Neural mixing needs the values that the experiments set, and they must vary: pass "
-            "them as "
-            "values= (NaN where unknown). Without them, only mixing='linear' can work."
+            "them as values= (NaN where unknown). Without them, only mixing='linear' can work."
         )
 
 
@@ -122,10 +121,8 @@ def _trained(
         _Training(kind, int(wanted.sum()), rebuilds)
         for rebuilds in (False, True)[: 1 + (kind.name == "vector")]
     ]
-    stages, test = (
-        [rival.stage(int((labelled & ~held_out).sum()), effort) for rival in rivals],
-        rows[labelled & held_out],
-    )
+    stages = [rival.stage(int((labelled & ~held_out).sum()), effort) for rival in rivals]
+    test = rows[labelled & held_out]
     for position, rival in enumerate(rivals):
         train = rows[~held_out & (labelled | (rival.decoder is not None))]
         rival.start(train)
@@ -213,16 +210,14 @@ class _Training(nn.Module):
     def miss_and_rebuild(self, rows: Rows) -> Tensor:
         assert self.decoder is not None
         miss, completed = self._against_values(rows)
-        return miss + 2 * (
-            self.decoder(completed) - self.encoder.scaling(rows.value)
-        ).square().mean(1)
+        rebuilding = self.decoder(completed) - self.encoder.scaling(rows.value)
+        return miss + 2 * rebuilding.square().mean(1)
 
     def _against_values(self, rows: Rows) -> tuple[Tensor, Tensor]:
         output, values = self.encoder(rows.value), rows.parents["values"].float()
         completed = torch.where(values.isnan(), output, values.nan_to_num())
-        return nn.functional.smooth_l1_loss(output, completed, reduction="none", beta=0.2).mean(
-            1
-        ), completed
+        misses = nn.functional.smooth_l1_loss(output, completed, reduction="none", beta=0.2)
+        return misses.mean(1), completed
 
 
 def _components(x: np.ndarray) -> np.ndarray:

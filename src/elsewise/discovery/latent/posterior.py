@@ -35,10 +35,8 @@ class LatentPosterior(GraphPosterior):
         super().__init__(*parts)
         self._hidden, self._make_model = hidden, make_model
         self.mixing = "linear" if hidden.reader.network is None else "neural"
-        self.identified, self.has_units = (
-            hidden.identified[self.names],
-            hidden.has_units[self.names],
-        )
+        self.identified = hidden.identified[self.names]
+        self.has_units = hidden.has_units[self.names]
         self.recovery = pd.Series(quality, self._order)[self.names]
 
     @cached_property

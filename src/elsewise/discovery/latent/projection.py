@@ -32,8 +32,7 @@ class Projection:
         if experiments.x[0].size > MOST_LINEAR_DIMENSIONS:
             raise InputError(
                 f"Linear mixing takes at most {MOST_LINEAR_DIMENSIONS} values a row, not "
-                f"{experiments.x[0].size}. "
-                "Shrink x, or use mixing='neural'."
+                f"{experiments.x[0].size}. Shrink x, or use mixing='neural'."
             )
         x = experiments.x.reshape(len(experiments.x), -1).astype(float)
         centre, live = x.mean(0), np.ptp(x, axis=0) > 0
@@ -64,10 +63,8 @@ class Projection:
         basis = np.zeros((x.shape[1], hidden))
         basis[live] = directions[:hidden].T / scale[:, None]
         dropped = sizes[hidden:] ** 2
-        noise, floor = (
-            float(dropped.sum() / max(1, sensors - hidden)),
-            float(9 * np.max((rounding / scale) ** 2)),
-        )
+        noise = float(dropped.sum() / max(1, sensors - hidden))
+        floor = float(9 * np.max((rounding / scale) ** 2))
         chance = 3 * (1 + (sensors / len(x)) ** 0.5) ** 2
         return cls(
             centre,

@@ -159,10 +159,8 @@ class _Doubts:
             residual = np.zeros(len(cleaned.prior))
             residual[columns], residual[target] = -mean, 1
             sizes = np.add.reduceat(residual**2, self.lines)
-            variance, through = (
-                squares / rows,
-                inverse @ cleaned.scatter[child][np.ix_(columns, self.lines)],
-            )
+            variance = squares / rows
+            through = inverse @ cleaned.scatter[child][np.ix_(columns, self.lines)]
             sampling = (
                 inverse
                 @ (self.seen.scatter[child][block] + np.diag(cleaned.prior[columns]))

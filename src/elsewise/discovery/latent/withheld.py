@@ -118,10 +118,8 @@ def _order(
     regressed: list[tuple[np.ndarray, int]], is_root: np.ndarray, generator: np.random.Generator
 ) -> list[int]:
     hidden = len(regressed)
-    scatter, rows = (
-        np.stack([own * count for own, count in regressed]),
-        np.array([count for _, count in regressed], float),
-    )
+    scatter = np.stack([own * count for own, count in regressed])
+    rows = np.array([count for _, count in regressed], float)
     score = Score(
         GAUSSIAN,
         0.0,

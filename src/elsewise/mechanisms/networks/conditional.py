@@ -1,6 +1,7 @@
 """Networks that map a vector or an image to another, steered by an embedding."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -73,7 +74,7 @@ class UNet(nn.Module):
         self.grid = [math.ceil(side / (self.patch * 2**halvings)) for side in self.sides]
         self.padded = [cells * self.patch * 2**halvings for cells in self.grid]
         widths = [32, *[64] * halvings]
-        steps = list(zip(widths, widths[1:], strict=False))
+        self.first_width, steps = widths[0], list(pairwise(widths))
         self.stem = None
         if reads_input:
             self.stem = nn.Conv2d(channels, widths[0], 2 * self.patch, self.patch, self.patch // 2)
@@ -88,13 +89,14 @@ class UNet(nn.Module):
         self.head = zeroed(nn.Conv2d(widths[0], outputs * channels * self.patch**2, 3, padding=1))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, x: Tensor | None, embedding: Tensor) -> Tensor:
+    def forward(self, x: Tensor | None, embedding: Tensor, hints: Tensor | float = 0.0) -> Tensor:
+        """`hints` are added to the patches of the input."""
         height, width = self.sides
         layout = self.layout(embedding).view(len(embedding), *self.grid, 16).permute(0, 3, 1, 2)
         hidden, skips = self.layout_channels(layout), []
         if self.stem is not None and x is not None:
             x = functional.pad(x, (0, self.padded[1] - width, 0, self.padded[0] - height))
-            fine = self.stem(x).contiguous(memory_format=torch.channels_last)
+            fine = self.stem(x).contiguous(memory_format=torch.channels_last) + hints
             for block, down in zip(self.down_blocks, self.downs, strict=True):
                 skips.append(block(fine, embedding))
                 fine = down(skips[-1])

@@ -5,24 +5,37 @@ from torch import Tensor, nn
 
 from elsewise.mechanisms.networks.conditional import UNet, embedder
 from elsewise.mechanisms.networks.encoders import zeroed
+from elsewise.mechanisms.networks.landmarks import Landmarks
 
 
 class Editor(nn.Module):
-    """The edit is scaled by the distance between the parents, so it vanishes as they meet."""
+    """The edit is scaled by the distance between the parents, so it vanishes as they meet.
+
+    A mask lets it leave pixels exactly as they are.
+    """
 
     def __init__(self, shape: tuple[int, ...], features: int) -> None:
         super().__init__()
+        self.channels = shape[0]
         self.log_weights = nn.Parameter(torch.zeros(features))
         self.embed = embedder(3 * features)
-        self.network = UNet(shape, outputs=2)
+        self.network = UNet(shape, outputs=3)
+        self.before, self.after = (Landmarks(features, self.network) for _ in range(2))
 
-    def start_from(self, trained: nn.Module) -> None:
-        self.network.load_state_dict(trained.state_dict())
+    def start_from(self, network: nn.Module, landmarks: nn.Module) -> None:
+        """Take over a generator's layers, all but its head."""
+        body = {key: own for key, own in network.state_dict().items() if "head" not in key}
+        self.network.load_state_dict(body, strict=False)
         zeroed(self.network.head)
+        for own in (self.before, self.after):
+            own.load_state_dict(landmarks.state_dict())
 
     def forward(self, image: Tensor, old: Tensor, new: Tensor) -> Tensor:
         step = (new - old) * self.log_weights.exp()
         distance = step.norm(dim=1, keepdim=True)
         embedding = self.embed(torch.cat([old, new, 2 * step / (distance + 1e-6)], 1))
-        offset, gate = self.network(image, embedding).chunk(2, 1)
-        return image + distance.tanh()[..., None, None] * (offset + gate * image)
+        hints = self.after(new, embedding) - self.before(old, embedding)
+        offset, gate, mask = self.network(image, embedding, hints).chunk(3, 1)
+        return image + distance.tanh()[..., None, None] * 2 * mask.sigmoid() * (
+            offset + gate * image
+        )

@@ -18,7 +18,7 @@ from elsewise.data.kinds import Kind
 from elsewise.data.tables import table_text
 from elsewise.errors import InputError
 from elsewise.scm.interventions import Do
-from elsewise.scm.model import CausalModel
+from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.scm.pieces import array_values
 from elsewise.scm.scm import SCM
 from elsewise.views.data import draw_images
@@ -37,9 +37,8 @@ class Session:
     """A case's id is its position in the data. Uploads take the numbers after those."""
 
     def __init__(self, model: CausalModel, data: Dataset, title: str) -> None:
-        self.model, self.data, self.title, self.kinds = model, data, title, model.kinds
-        if not len(data):
-            raise InputError("The data has no rows.")
+        self.data = checked_cases(model, data)
+        self.model, self.title, self.kinds = model, title, model.kinds
         for name in self.kinds.keys() & data.names:
             self.kinds[name].encode(name, data[name])
         self.image = next((name for name, kind in self.kinds.items() if kind.name == "image"), None)
@@ -124,7 +123,11 @@ class Session:
         if self.image is None:
             raise InputError("This model has no image. Export csv or npz.")
         first, second = (snapshot.arrays[self.image][None] for snapshot in (before, after))
-        rows = [("factual", first), ("counterfactual", second), ("difference", 1.0 * second - first)]
+        rows = [
+            ("factual", first),
+            ("counterfactual", second),
+            ("difference", 1.0 * second - first),
+        ]
         figure = draw_images(rows, differences=[2])
         figure.set_size_inches(4.2, 8)
         return png(figure)

@@ -1,0 +1,31 @@
+"""The command line, with a checkpoint at every step. It can signal itself in mid-training."""
+
+import hashlib
+import itertools
+import os
+import signal
+
+from elsewise import cli
+from elsewise.scm import checkpoint, descent, scm
+
+checkpoint.SECONDS_BETWEEN_WRITES = 0
+take_step, fit, steps = descent.Descent._take_step, scm.SCM.fit, itertools.count(1)
+
+
+def counted_step(self, spent):
+    if self.stage.heavy and next(steps) == int(os.environ.get("STOP_AT", 0)):
+        os.kill(os.getpid(), signal.Signals[os.environ["SIGNAL"]])
+    return take_step(self, spent)
+
+
+def reported_fit(self, *arguments, **options):
+    fit(self, *arguments, **options)
+    weights = [own for each in self.mechanisms.values() for own in each.state_dict().values()]
+    digest = hashlib.sha256(b"".join(own.contiguous().numpy().tobytes() for own in weights))
+    os.write(1, f"steps {next(steps) - 1} weights {digest.hexdigest()}\n".encode())
+    return self
+
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+descent.Descent._take_step, scm.SCM.fit = counted_step, reported_fit
+cli.main()
