@@ -7,7 +7,7 @@ demo: .venv/.demo
 	$(BIN)/elsewise demo --out elsewise-demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

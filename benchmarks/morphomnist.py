@@ -10,9 +10,12 @@ from pathlib import Path
 
 import numpy as np
 from common import header, peak_gigabytes, row, timed
+from digit_judge import train_judge
 
 import elsewise as ew
 from elsewise.metrics.images import image_error, measured_intensity, measured_thickness
+from elsewise.views.data import draw_images
+from elsewise.views.style import png
 
 GRAPH = "thickness -> intensity; thickness, intensity, digit -> image"
 
@@ -36,6 +39,7 @@ def main():
     parser.add_argument(
         "--baselines", action="store_true", help="also score the truth and the input"
     )
+    parser.add_argument("--picture", type=Path, help="draw the first cases to this PNG file")
     options = parser.parse_args()
     train, test = ew.read(options.folder, split="train"), ew.read(options.folder, split="t10k")
     truth = np.load(options.folder / "t10k-true-counterfactuals.npz")
@@ -50,33 +54,35 @@ def main():
     def images(cases, **do):
         return model.counterfactual(cases, do)["image"]
 
-    thicker, seconds = timed(images, test, thickness=truth["new_thickness"])
+    thicker = images(test, thickness=truth["new_thickness"])
     brighter = images(test, intensity=truth["new_intensity"])
     nudge = image_error(images(test, thickness=lambda thickness: thickness + 0.001), test["image"])
     alone = image_error(
         images(test[["image"]], thickness=truth["new_thickness"]),
         truth["image_after_new_thickness"],
     )
+    memory, judge = peak_gigabytes(), train_judge(train["image"], train["digit"])
+    other = (test["digit"] + np.random.default_rng(0).integers(1, 10, len(test))) % 10
     header(
         "",
         "image, do(t)",
         "image, do(i)",
         "thickness",
         "intensity",
+        "do(digit)",
         "t + 0.001",
         "do(t), image alone",
-        "images/s",
         "fit, s",
         "peak GB",
     )
     row(
         options.mechanism,
         *scores(thicker, brighter, truth),
+        np.mean(judge(images(test, digit=other)) == other),
         nudge,
         alone,
-        len(test) / seconds,
         fit_seconds,
-        peak_gigabytes(),
+        memory,
     )
     if options.mechanism == "FlowMatching":
         draws = model.counterfactual(
@@ -89,7 +95,16 @@ def main():
         row(
             "true counterfactual",
             *scores(truth["image_after_new_thickness"], truth["image_after_new_intensity"], truth),
+            np.mean(judge(test["image"]) == test["digit"]),
         )
+    if options.picture:
+        rows = {"observed": test["image"], "Elsewise": thicker}
+        rows["truth"] = truth["image_after_new_thickness"]
+        changes = zip(test["thickness"][:10], truth["new_thickness"], strict=False)
+        titles = [f"{old:.1f} → {new:.1f}" for old, new in changes]
+        figure = draw_images([(label, own[:10]) for label, own in rows.items()], titles)
+        figure.suptitle("Had the stroke's thickness been different")
+        options.picture.write_bytes(png(figure))
 
 
 if __name__ == "__main__":

@@ -47,4 +47,6 @@ def answers(name, fitted):
     scalars = [own for own, kind in fitted.kinds.items() if not kind.is_array]
     # Pixels are scaled down, so that one rounded the other way stays within tolerance.
     exact = [values / 2000 if values.dtype == np.uint8 else values for values in exact]
+    if "image" in fitted.kinds:
+        exact.append(fitted.abduct(cases)["image"][:, :16])
     return np.concatenate([np.ravel(part) for part in (*exact, fitted.log_prob(cases)[scalars])])

@@ -35,6 +35,7 @@ def commands(page):
 )
 def test_the_code_of_a_page_runs(page, run, monkeypatch):
     monkeypatch.setattr(Descent, "_has_stalled", lambda descent: descent.step >= 2)
+    monkeypatch.setattr("elsewise.mechanisms.distillation._MOST_EXAMPLE_VALUES", 2**15)
     runpy.run_path(ROOT / "examples/make_data.py")["main"](130)
     if "elsewise-demo/digits.npz" in "".join(blocks(page, "python")):
         digits.run(Path("elsewise-demo"), 60, 50)

@@ -8,10 +8,13 @@ from scipy import stats
 import elsewise as ew
 from elsewise.data.kinds import Kind
 from elsewise.mechanisms import CouplingFlow
+from elsewise.mechanisms.base import Rows
 from elsewise.mechanisms.networks.conditional import EMBEDDING_SIZE, UNet
 from elsewise.mechanisms.networks.conditioning import ConditionalScaling
+from elsewise.mechanisms.networks.predictor import Predictor
 from elsewise.metrics.images import image_error
 from elsewise.randomness import seeded
+from elsewise.scm.training import Trainer
 
 
 def test_image_counterfactuals_approach_the_true_ones(bars_model):
@@ -21,6 +24,34 @@ def test_image_counterfactuals_approach_the_true_ones(bars_model):
     answer = bars_model.counterfactual(seen, {"height": height})["image"]
     assert answer.dtype == np.uint8
     assert image_error(answer, truth) < 0.35 * image_error(seen["image"], truth)
+
+
+def test_the_editor_answers_and_agrees_with_the_flow(bars_model):
+    mechanism, seen = bars_model.mechanisms["image"], bars(60, seed=1)[0]
+    image = torch.tensor(seen["image"]).float()
+    old = {name: torch.tensor(seen[name]) for name in mechanism.parent_kinds}
+    new = {name: value.roll(1) for name, value in old.items()}
+    with torch.no_grad():
+        flowed = mechanism.generate(mechanism.abduct(image, old), new)
+        carried = mechanism.carry(image, old, new)
+        np.testing.assert_allclose(mechanism.carry(image, old, old), image, atol=1e-3)
+    assert mechanism.can_carry and (carried - flowed).norm() < 0.5 * (image - flowed).norm()
+
+
+def test_an_editor_that_has_not_learned_leaves_the_answers_to_the_flow():
+    model = ew.SCM("height -> image").fit(bars(100)[0], steps=3)
+    assert not model.mechanisms["image"].can_carry
+
+
+def test_only_parents_that_show_in_the_image_are_readable():
+    data = bars(300)[0]
+    columns = {"height": data["height"], "mood": np.random.default_rng(5).normal(size=300)}
+    rows = Rows(data["image"], columns, np.arange(300))
+    with seeded(0):
+        reader = Predictor(data.kind("image"), dict.fromkeys(columns, Kind("real")))
+        reader.start(rows)
+        Trainer().run(reader, "reader", reader.stage(200), rows[:200], rows[200:250], np.inf)
+    assert reader.readable(rows[250:]) == ["height"]
 
 
 def test_an_image_whose_parents_stay_is_untouched(bars_model):

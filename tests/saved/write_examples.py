@@ -31,7 +31,8 @@ def examples():
     data = every_kind()
     arrays = {"coded": ew.mechanisms.ConditionalVAE(2), "coupled": ew.mechanisms.CouplingFlow()}
     graph = "dose -> amount, visits, grade, site, image, vector, coded, coupled; image -> reading"
-    scm = ew.SCM(graph, arrays).fit(data, time_limit=8)
+    scm = ew.SCM(graph, arrays).fit(data, steps=30)
+    scm.mechanisms["image"].is_distilled.fill_(True)
     table = data[["dose", "reading"]]
     values = data.to_frame()[["dose", "amount"]]
     latent = ew.discover_latent(

@@ -125,9 +125,8 @@ class FlowMatching(ArrayMechanism):
 
         def reading(images: Tensor) -> Tensor:
             outputs = predictor(images.to(held_out.device))
-            return torch.cat(
-                [own.softmax(1) if own.shape[1] > 1 else own for own in map(outputs.get, edited)], 1
-            )  # type: ignore[union-attr]
+            parts = (outputs[name] for name in edited)
+            return torch.cat([own.softmax(1) if own.shape[1] > 1 else own for own in parts], 1)
 
         took = 0.0
         for rows in held_out.at_most(192).batches(max(2, 2**15 // self.size)):

@@ -7,6 +7,8 @@ from elsewise.mechanisms.networks.conditional import UNet, embedder
 from elsewise.mechanisms.networks.encoders import zeroed
 from elsewise.mechanisms.networks.landmarks import Landmarks
 
+_MASK_FLOOR = 0.03
+
 
 class Editor(nn.Module):
     """The edit is scaled by the distance between the parents, so it vanishes as they meet.
@@ -36,6 +38,6 @@ class Editor(nn.Module):
         embedding = self.embed(torch.cat([old, new, 2 * step / (distance + 1e-6)], 1))
         hints = self.after(new, embedding) - self.before(old, embedding)
         offset, gate, mask = self.network(image, embedding, hints).chunk(3, 1)
-        return image + distance.tanh()[..., None, None] * 2 * mask.sigmoid() * (
-            offset + gate * image
-        )
+        # Without its floor the mask can shut everywhere, and never open again.
+        edit = (_MASK_FLOOR + 2 * mask.sigmoid()) * (offset + gate * image)
+        return image + distance.tanh()[..., None, None] * edit

@@ -9,6 +9,8 @@ from elsewise.data.kinds import Kind
 from elsewise.mechanisms.base import Parents, Rows, Stage
 from elsewise.mechanisms.networks.encoders import ArrayEncoder, hidden_matrices
 
+_MOST_MISSED = 0.1
+
 
 def training_steps(rows: int, epochs: int, batch_size: int = 64) -> int:
     """A budget that follows the data: enough to learn from few rows, and bounded for many."""
@@ -100,6 +102,22 @@ class Predictor(nn.Module):
             else self.centre[position] + self.spread[position] * output[:, 0].double()
             for position, (name, output) in enumerate(outputs.items())
         }
+
+    def readable(self, rows: Rows) -> list[str]:
+        """The targets that it reads all but exactly.
+
+        Pushing an edit towards the reading of any other would exaggerate that target's effect.
+        """
+        names = []
+        for name, guess in self.best_guesses(self.outputs(rows)).items():
+            codes = rows.parent(name)
+            if self._is_class(name):
+                missed, by_chance = ((own != codes).sum() for own in (guess, codes.mode().values))
+            else:
+                missed, by_chance = (((own - codes) ** 2).sum() for own in (guess, codes.mean()))
+            if missed < _MOST_MISSED * by_chance:
+                names.append(name)
+        return names
 
     def log_ratio(self, outputs: Mapping[str, Tensor], candidates: Parents) -> Tensor:
         """log q(candidates | array) − log q(candidates): by Bayes' rule, the log likelihood."""
