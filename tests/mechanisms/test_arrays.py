@@ -35,7 +35,8 @@ def test_the_editor_answers_and_agrees_with_the_flow(bars_model):
         flowed = mechanism.generate(mechanism.abduct(image, old), new)
         carried = mechanism.carry(image, old, new)
         np.testing.assert_allclose(mechanism.carry(image, old, old), image, atol=1e-3)
-    assert mechanism.can_carry and (carried - flowed).norm() < 0.5 * (image - flowed).norm()
+    missed, moved = ((own - flowed).flatten(1).norm(dim=1).median() for own in (carried, image))
+    assert mechanism.can_carry and missed < 0.4 * moved
 
 
 def test_an_editor_that_has_not_learned_leaves_the_answers_to_the_flow():
