@@ -84,7 +84,7 @@ function drawArray(name, parts, isOneOfSeveral) {
       svg("polyline", { points: points.join(" ") }));
   };
   const caption = (label) => (isOneOfSeveral ? `${name}: ` : "") + label +
-    (label === "difference" && !isVector ? ` (red +${written(parts.difference_scale)}, blue −${written(parts.difference_scale)})` : "");
+    (label === "difference" && !isVector ? ` (red: +${Number(parts.difference_scale.toPrecision(3))})` : "");
   return html("div", { class: "array" }, ...["factual", "counterfactual", "difference"].map(
     (label) => html("figure", {}, picture(label), html("figcaption", {}, caption(label)))));
 }
