@@ -91,6 +91,13 @@ def test_stale_requests_are_dropped(page):
     assert [request.post_data_json["do"]["height"] for request in asked] == [3, 6]
 
 
+def test_an_edge_goes_round_the_variables_in_its_way(page):
+    places = [(0, 0), (0, 240), (-70, 80), (70, 80), (0, 160)]
+    boxes = [{"x": x, "y": y, "width": 90} for x, y in places]
+    points = np.array(page.evaluate("boxes => route(boxes[0], boxes[1], boxes, false)", boxes))
+    assert (np.abs(points[:, None] - places) > [45, 15]).any(2).all()
+
+
 def test_an_upload_is_shown_and_exported(page):
     file = {
         "name": f"{MARKUP}.png",

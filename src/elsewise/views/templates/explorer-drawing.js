@@ -53,7 +53,8 @@ function route(from, to, boxes, mustBend) {
     const [across, down] = [to.x - from.x, to.y - from.y];
     return [from.x + along * across - aside * down, from.y + along * down + aside * across];
   }).filter((point) => !covers(from, point) && !covers(to, point));
-  const curves = (mustBend ? [0.25, 0.5, 0.8] : [0, 0.25, -0.25, 0.5, -0.5, 0.8, -0.8]).map(curve);
+  const bends = [0.25, 0.12, 0.38, 0.5, 0.65, 0.8, 1, 1.25, 1.5, 2];
+  const curves = (mustBend ? bends : [0, ...bends.flatMap((bend) => [bend, -bend])]).map(curve);
   const isClear = (points) => !points.some((point) => boxes.some((box) => covers(box, point)));
   const chosen = curves.find(isClear) ?? curves[0];
   return chosen.length > 1 ? chosen : [[from.x, from.y], [to.x, to.y]];
