@@ -47,7 +47,7 @@ def main(gigabytes=4):
         frame = write_images(path := Path(folder) / "images.npy", float(gigabytes))
         data = ew.Dataset(frame, arrays={"image": np.load(path, mmap_mode="r")})
         header(f"{len(data):,} images, {data['image'].nbytes / 1e9:.1f} GB", "seconds", "peak GB")
-        model, seconds = timed(ew.SCM(GRAPH).fit, data, time_limit=240)
+        model, seconds = timed(ew.SCM(GRAPH).fit, data, time_limit=200)
         row("fit", seconds, max(readings))
         print("one pass:", model.mechanisms["image"].can_carry, flush=True)
         readings.clear()

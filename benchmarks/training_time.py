@@ -17,7 +17,7 @@ from elsewise.metrics.images import image_error
 from elsewise.views.style import BLUE, GREY, INK, ORANGE, panels, png
 
 COLOURS = {"FlowMatching": BLUE, "ConditionalVAE": ORANGE, "CouplingFlow": INK}
-SECONDS = (15, 35, 90)
+SECONDS = (10, 25, 60)
 
 
 def main(folder, picture, *saved):

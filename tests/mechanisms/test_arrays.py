@@ -44,6 +44,16 @@ def test_an_editor_that_has_not_learned_leaves_the_answers_to_the_flow():
     assert not model.mechanisms["image"].can_carry
 
 
+def test_a_flow_that_overflows_fails_the_query_and_not_the_fit(monkeypatch):
+    def overflowing(flow, noise, parents):
+        return torch.full((len(noise), 8, 8), torch.inf)
+
+    monkeypatch.setattr(ew.mechanisms.FlowMatching, "_decode", overflowing)
+    model = ew.SCM("height -> image").fit(data := bars(100)[0], steps=3)
+    with pytest.raises(ew.InputError, match="overflowed"):
+        model.counterfactual(data[:2], {"height": 3})
+
+
 def test_only_parents_that_show_in_the_image_are_readable():
     data = bars(300)[0]
     columns = {"height": data["height"], "mood": np.random.default_rng(5).normal(size=300)}

@@ -27,9 +27,21 @@ class ParentSets(NamedTuple):
         listed = np.full((len(tables), longest), -1)
         scores = np.full((len(tables), 1 << longest), -np.inf)
         for node, (own, table) in enumerate(zip(candidates, tables, strict=True)):
-            listed[node, : len(own)], scores[node, : len(table)] = own, table
+            listed[node, : len(own)], scores[node, : len(table)] = own, _pruned(table)
         masks = np.argsort(-scores, axis=1, kind="stable")
         return cls(listed, masks, np.take_along_axis(scores, masks, 1))
+
+
+def _pruned(table: np.ndarray) -> np.ndarray:
+    """Without the sets that a subset of theirs far outscores, which many rows make most of them.
+
+    The subset fits wherever the set does, so the posterior stays. Each draw has less to scan.
+    """
+    best_within = table.copy()
+    for bit in range(len(table).bit_length() - 1):
+        halves = best_within.reshape(-1, 2, 1 << bit)
+        halves[:, 1] = halves.max(1)
+    return np.where(table < best_within - _NEGLIGIBLE, -np.inf, table)
 
 
 @compiled

@@ -71,6 +71,12 @@ class ArrayMechanism(Mechanism):
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
         return self._bounded(self._in_chunks(self._decode, noise, parents))
 
+    def trial_edit(self, rows: Rows, parents: Parents) -> Tensor:
+        """For use within a fit, which one overflow must not end: such values stay as they are."""
+        noise = self.abduct(rows.value, rows.parents)
+        edited = self._in_chunks(self._decode, noise, parents).to(rows.device)
+        return edited.where(edited.isfinite(), rows.value).clamp(self.kind.low, self.kind.high)
+
     def quantile(self, normal: Tensor, parents: Parents) -> Tensor:
         return self.generate(self.sample_noise(len(normal)), parents)
 

@@ -96,7 +96,7 @@ class Distillation:
         """Standardised images, the parents' features, and the scalar parents' codes."""
         teacher, donated = self.teacher, donors[torch.randint(len(donors), (len(batch),)).numpy()]
         new = _some_swapped(batch.parents, donated.parents)
-        edited = teacher.generate(teacher.abduct(batch.value, batch.parents), new).to(batch.device)
+        edited = teacher.trial_edit(batch, new)
 
         def world(value: Tensor, parents: Parents) -> tuple[Tensor, Tensor, Tensor]:
             codes = [value.new_empty(len(value), 0), *(parents[name] for name in self.scalars)]

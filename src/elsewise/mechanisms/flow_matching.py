@@ -70,7 +70,9 @@ class FlowMatching(ArrayMechanism):
         if isinstance(self.network, UNet):
             self.landmarks = Landmarks(self.features.size, self.network)
         # More pixels give an image's layout away under more noise, so training moves there.
-        self.time_centre = 0.8 - max(0, math.log(math.prod(self.shape[1:]) / 28**2))
+        # Moved further than this, it would leave the steps near the data untrained.
+        pixels = min(max(math.prod(self.shape[1:]), 28**2), 64**2)
+        self.time_centre = 0.8 - math.log(pixels / 28**2)
         self.batch_size = min(64, max(8, 2**18 // self.size)) if is_image else 256
         distils = self.settings["distil"] and is_image and parents
         self.editor = Editor(self.shape, self.features.size) if distils else None
@@ -137,9 +139,7 @@ class FlowMatching(ArrayMechanism):
             wanted, trials = reading(rows.value).roll(1, 0), []
             for guidance in (0.0, _TRIAL_GUIDANCE):
                 self.guidance.fill_(guidance)
-                trials.append(
-                    reading(self.generate(self.abduct(rows.value, rows.parents), swapped)) - wanted
-                )
+                trials.append(reading(self.trial_edit(rows, swapped)) - wanted)
             misses.append(torch.stack([*trials, wanted - reading(rows.value)]))
             took = monotonic() - started
         self.guidance.zero_()
