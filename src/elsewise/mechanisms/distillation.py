@@ -84,10 +84,8 @@ class Distillation:
         codes, made = np.empty((count, 2, len(self.scalars))), 0
         for batch in rows[np.resize(torch.randperm(len(rows)).numpy(), count)].batches(self.chunk):
             place = slice(made, made := made + len(batch))
-            for store, part in zip(
-                (images, features, codes), self._examples(batch, rows), strict=True
-            ):
-                store[place] = part.cpu().numpy()
+            parts = (own.cpu().numpy() for own in self._examples(batch, rows))
+            images[place], features[place], codes[place] = parts
             if monotonic() > deadline:
                 break
         return Rows(images, {"features": features, "codes": codes}, np.arange(made), rows.device)
