@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from elsewise.mechanisms.networks.conditional import UNet, embedder
-from elsewise.mechanisms.networks.encoders import zeroed
 from elsewise.mechanisms.networks.landmarks import Landmarks
 
 _MASK_FLOOR = 0.03
@@ -13,22 +12,20 @@ _MASK_FLOOR = 0.03
 class Editor(nn.Module):
     """The edit is scaled by the distance between the parents, so it vanishes as they meet.
 
-    A mask lets it leave pixels exactly as they are.
+    A mask lets it leave pixels almost as they are.
     """
 
     def __init__(self, shape: tuple[int, ...], features: int) -> None:
         super().__init__()
-        self.channels = shape[0]
         self.log_weights = nn.Parameter(torch.zeros(features))
         self.embed = embedder(3 * features)
         self.network = UNet(shape, outputs=3)
         self.before, self.after = (Landmarks(features, self.network) for _ in range(2))
 
     def start_from(self, network: nn.Module, landmarks: nn.Module) -> None:
-        """Take over a generator's layers, all but its head."""
+        """Take over a generator's layers, all but its head, which stays at zero."""
         body = {key: own for key, own in network.state_dict().items() if "head" not in key}
         self.network.load_state_dict(body, strict=False)
-        zeroed(self.network.head)
         for own in (self.before, self.after):
             own.load_state_dict(landmarks.state_dict())
 
