@@ -32,8 +32,31 @@ def every_kind():
     )
 
 
+def blobs():
+    """A blob on an empty background, whose place and brightness follow from its parents."""
+    dose, glow, width = np.sin(np.outer([1, 2.3, 3.7], np.arange(400.0)))
+    rows, columns = np.indices((12, 12)) - 5.5
+    squared = rows**2 + (columns - 2 * dose[:, None, None]) ** 2
+    image = (160 + 70 * glow)[:, None, None] * np.exp(-squared / (4 + width / 2)[:, None, None])
+    frame = pd.DataFrame({"dose": dose, "glow": glow})
+    return ew.Dataset(frame, arrays={"image": image.astype(np.float32)})
+
+
 def answers(name, fitted):
+    if name == "distilled":
+        cases = blobs()[1:3]
+        edited = fitted.counterfactual(cases, {"dose": 0, "glow": 0.5})["image"]
+        return np.append(edited[:, 4:8] / 20, fitted.abduct(cases)["image"][:, 60:76])
+    if name == "latent-images":
+        images = blobs()["image"][1:3]
+        edited = fitted.counterfactual(images, {"dose": 0})
+        return np.append(fitted.encode(images), edited[:, 4:8] / 20)
     cases = every_kind()[1:3]
+    if name == "ensemble":
+        draws = fitted.counterfactual(cases, {"dose": 0}, draws=3)["amount"].reshape(2, 3)
+        return np.append(np.sort(draws), fitted.log_prob(cases))
+    if name == "users":
+        return fitted.counterfactual(cases, {"dose": 0})["reading"]
     if name == "posterior":
         return np.append(fitted.edge_probabilities(), fitted.edges()[["weight", "low", "high"]])
     if name == "latent":

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 from helpers import bars, chain_frame, linear, mixed_frame
+from released_mechanism import Slope
 from saved_examples import answers
 
 import elsewise as ew
@@ -77,11 +78,10 @@ def test_a_failed_save_leaves_the_earlier_file_whole(mixed_model, tmp_path):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", ["scm", "posterior", "averaged", "latent"])
+@pytest.mark.parametrize("name", json.loads((SAVED / "format-1/answers.json").read_text()))
 def test_files_of_every_format_keep_their_answers(version, name, tmp_path):
     folder = SAVED / f"format-{version}"
     (tmp_path / name).write_bytes(lzma.decompress((folder / f"{name}.safetensors.xz").read_bytes()))
     expected = json.loads((folder / "answers.json").read_text())[name]
-    np.testing.assert_allclose(
-        answers(name, ew.load(tmp_path / name)), expected, rtol=2e-3, atol=2e-3
-    )
+    loaded = ew.load(tmp_path / name, {"reading": Slope(gain=2.0)} if name == "users" else None)
+    np.testing.assert_allclose(answers(name, loaded), expected, rtol=2e-3, atol=2e-3)

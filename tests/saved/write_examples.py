@@ -13,7 +13,8 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from saved_examples import answers, every_kind  # noqa: E402
+from released_mechanism import Slope  # noqa: E402
+from saved_examples import answers, blobs, every_kind  # noqa: E402
 
 import elsewise as ew  # noqa: E402
 from elsewise.data.model_file import FORMAT_VERSION  # noqa: E402
@@ -25,6 +26,26 @@ def repeat_weights(module):
         if parameter.ndim > 1 and parameter.numel() > 200:
             pattern = torch.sin(torch.arange(parameter.numel()) % 31 * 2.0)
             parameter.data.copy_(pattern.view(parameter.shape) / parameter[0].numel())
+
+
+def distilled_model():
+    scm = ew.SCM("dose, glow -> image").fit(blobs(), steps=30)
+    mechanism = scm.mechanisms["image"]
+    assert mechanism.standardise.pose.any() and mechanism.standardise.weights.any()
+    mechanism.is_distilled.fill_(True)
+    mechanism.guidance.fill_(0.2)
+    repeat_weights(mechanism)
+    return scm
+
+
+def latent_images():
+    values = blobs().to_frame()
+    latent = ew.discover_latent(
+        blobs()["image"], intervened=values.notna(), values=values, mixing="neural", time_limit=15
+    )
+    repeat_weights(latent._hidden.reader.network)
+    repeat_weights(latent.model.mechanisms["image"])
+    return latent
 
 
 def examples():
@@ -47,6 +68,10 @@ def examples():
         "posterior": posterior,
         "averaged": posterior.fit(table, graphs=3),
         "latent": latent,
+        "ensemble": ew.SCM("dose -> amount, visits, grade, site").fit(data, ensemble=3),
+        "users": ew.SCM("dose -> reading", {"reading": Slope(gain=2.0)}).fit(data),
+        "distilled": distilled_model(),
+        "latent-images": latent_images(),
     }
 
 
