@@ -12,10 +12,16 @@ import pandas as pd
 from common import header, row
 
 import elsewise as ew
-from elsewise.discovery.latent.decoder_bcd import fit_decoder_bcd
-from elsewise.discovery.latent.experiments import Experiments
 from elsewise.discovery.variational import EDGE_THRESHOLD
-from elsewise.metrics.graphs import auroc, expected_shd, gaussian_kl, linear_covariance, weight_mse
+from elsewise.latent.decoder_bcd import fit_decoder_bcd
+from elsewise.latent.experiments import Experiments
+from elsewise.simulate.graph_scores import (
+    auroc,
+    expected_shd,
+    gaussian_kl,
+    linear_covariance,
+    weight_mse,
+)
 from elsewise.simulate.latent import decoder_bcd_problem
 from elsewise.views.style import panels
 

@@ -14,7 +14,7 @@ import pandas as pd
 from common import header, peak_gigabytes, row, timed
 
 import elsewise as ew
-from elsewise.metrics.graphs import auroc, calibration_error, expected_shd
+from elsewise.simulate.graph_scores import auroc, calibration_error, expected_shd
 from elsewise.simulate.networks import RandomSCM
 
 COLUMNS = ("AUROC", "skeleton AUROC", "expected SHD", "seconds")

@@ -15,8 +15,8 @@ from morphomnist import GRAPH
 from torch.utils.flop_counter import FlopCounterMode
 
 import elsewise as ew
-from elsewise.scm.descent import Descent
-from elsewise.scm.workers import Workers, best_precision
+from elsewise.training.distributed import Workers, best_precision
+from elsewise.training.loop import Descent
 
 
 def answering(model, cases):

@@ -8,7 +8,7 @@ import numpy as np
 from common import header, row, timed
 
 import elsewise as ew
-from elsewise.metrics.graphs import expected_shd, mcc
+from elsewise.simulate.graph_scores import expected_shd, mcc
 from elsewise.simulate.latent import biols_problem, decoder_bcd_problem
 
 COLUMNS = ("expected SHD", "SHD of best", "MCC", "identified", "slowest fit, s")

@@ -14,9 +14,9 @@ from common import header, row, timed
 from latent_linear import COLUMNS, measure, report
 
 import elsewise as ew
-from elsewise.metrics.graphs import expected_shd, mcc
-from elsewise.metrics.images import image_error
 from elsewise.simulate.digits import Digits, pen_scm, pen_settings
+from elsewise.simulate.graph_scores import expected_shd, mcc
+from elsewise.simulate.image_scores import image_error
 from elsewise.simulate.latent import biols_problem
 
 GRAPHS = (

@@ -13,7 +13,7 @@ from common import header, peak_gigabytes, row, timed
 from digit_judge import train_judge
 
 import elsewise as ew
-from elsewise.metrics.images import image_error, measured_intensity, measured_thickness
+from elsewise.simulate.image_scores import image_error, measured_intensity, measured_thickness
 from elsewise.views.data import draw_images
 from elsewise.views.style import png
 

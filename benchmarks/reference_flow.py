@@ -10,7 +10,7 @@ from common import header, row, timed
 from morphomnist import GRAPH
 
 import elsewise as ew
-from elsewise.metrics.images import measured_intensity, measured_thickness
+from elsewise.simulate.image_scores import measured_intensity, measured_thickness
 
 SWEEPS = {
     "thickness": ([1.8, 2.3, 2.8, 3.3], "intensity"),

@@ -16,7 +16,7 @@ import numpy as np
 from common import header, row, timed
 
 import elsewise as ew
-from elsewise.metrics.images import image_error
+from elsewise.simulate.image_scores import image_error
 from elsewise.simulate.shapes import GRAPH, Shapes
 
 DISTINCT, MAGNIFICATION = 5000, 4

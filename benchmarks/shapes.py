@@ -10,7 +10,7 @@ from common import header, peak_gigabytes, row, timed
 from PIL import Image
 
 import elsewise as ew
-from elsewise.metrics.images import image_error
+from elsewise.simulate.image_scores import image_error
 from elsewise.simulate.shapes import GRAPH, Shapes
 
 CHANGES = (["size"], ["hue"], ["x", "y"], ["form"])

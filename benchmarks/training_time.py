@@ -13,7 +13,7 @@ from common import header, row
 from morphomnist import GRAPH
 
 import elsewise as ew
-from elsewise.metrics.images import image_error
+from elsewise.simulate.image_scores import image_error
 from elsewise.views.style import BLUE, GREY, INK, ORANGE, panels, png
 
 COLOURS = {"FlowMatching": BLUE, "ConditionalVAE": ORANGE, "CouplingFlow": INK}

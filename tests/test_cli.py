@@ -9,7 +9,7 @@ import pytest
 from helpers import bars, chain_frame, mixed_frame
 
 import elsewise as ew
-from elsewise.data.writers import write_dataset
+from elsewise.io.writers import write_dataset
 from elsewise.simulate.latent import decoder_bcd_problem
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import elsewise as ew
 from elsewise.demo import digits
-from elsewise.scm.descent import Descent
+from elsewise.training.loop import Descent
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -35,7 +35,7 @@ def commands(page):
 )
 def test_the_code_of_a_page_runs(page, run, monkeypatch):
     monkeypatch.setattr(Descent, "_has_stalled", lambda descent: descent.step >= 2)
-    monkeypatch.setattr("elsewise.mechanisms.distillation._MOST_EXAMPLE_VALUES", 2**15)
+    monkeypatch.setattr("elsewise.mechanisms.array.distillation._MAX_EXAMPLE_VALUES", 2**15)
     runpy.run_path(ROOT / "examples/make_data.py")["main"](130)
     if "elsewise-demo/digits.npz" in "".join(blocks(page, "python")):
         digits.run(Path("elsewise-demo"), 60, 50)

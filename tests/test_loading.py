@@ -11,7 +11,7 @@ from released_mechanism import Slope
 from saved_examples import answers
 
 import elsewise as ew
-from elsewise.data.model_file import FORMAT_VERSION
+from elsewise.io.model_file import FORMAT_VERSION
 
 SAVED = Path(__file__).parent / "saved"
 

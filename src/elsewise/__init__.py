@@ -4,17 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from elsewise import mechanisms
+    from elsewise import diagnostics, mechanisms
     from elsewise.checks.report import check
     from elsewise.data.dataset import Dataset
-    from elsewise.data.graphs import read_graph, write_graph
     from elsewise.data.kinds import Ordinal
-    from elsewise.data.readers import read
-    from elsewise.discovery.latent.decoder_bcd import DecoderBCD
-    from elsewise.discovery.latent.discover import discover_latent
+    from elsewise.diagnostics import ElsewiseWarning
     from elsewise.discovery.observed import discover
     from elsewise.discovery.posterior import GraphPosterior
     from elsewise.errors import InputError
+    from elsewise.io.graphs import read_graph, write_graph
+    from elsewise.io.readers import read
+    from elsewise.latent.decoder_bcd import DecoderBCD
+    from elsewise.latent.discover import discover_latent
     from elsewise.loading import load
     from elsewise.queries.attribution import attribute
     from elsewise.queries.causation import probabilities_of_causation
@@ -25,10 +26,11 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `elsewise --help` does not wait for PyTorch.
 _HOMES = {
     "Dataset": "data.dataset",
-    "DecoderBCD": "discovery.latent.decoder_bcd",
+    "DecoderBCD": "latent.decoder_bcd",
     "GraphPosterior": "discovery.posterior",
     "discover": "discovery.observed",
-    "discover_latent": "discovery.latent.discover",
+    "discover_latent": "latent.discover",
+    "ElsewiseWarning": "diagnostics",
     "InputError": "errors",
     "Ordinal": "data.kinds",
     "SCM": "scm.scm",
@@ -40,16 +42,18 @@ _HOMES = {
     "individual_effects": "queries.effects",
     "mediation": "queries.mediation",
     "load": "loading",
-    "read": "data.readers",
-    "read_graph": "data.graphs",
-    "write_graph": "data.graphs",
+    "read": "io.readers",
+    "read_graph": "io.graphs",
+    "write_graph": "io.graphs",
 }
-_SUBPACKAGES = ("mechanisms",)
+_SUBPACKAGES = ("diagnostics", "mechanisms")
 
 __all__ = [
     "SCM",
     "Dataset",
     "DecoderBCD",
+    "ElsewiseWarning",
+    "diagnostics",
     "GraphPosterior",
     "InputError",
     "check",

@@ -1,33 +1,23 @@
-"""How Elsewise refuses bad input and voices doubt."""
+"""How Elsewise refuses bad input."""
 
 import difflib
-import inspect
-import os
-import traceback
-import warnings
+import math
 from collections.abc import Iterable
-from pathlib import Path
-
-_PACKAGE_FOLDER = f"{Path(__file__).parent}{os.sep}"
 
 
 class InputError(ValueError):
-    """Bad input. The message names the variable, the cause and the remedy."""
+    """Bad input. The message names the variable, the cause and the remedy.
+
+    >>> try:
+    ...     ew.SCM("a -> b -> a")
+    ... except ew.InputError as error:
+    ...     print(error)
+    The graph has a cycle: a -> b -> a. Remove one of its edges.
+    """
 
 
 class MissingExtra(ImportError):
     """An optional dependency is not installed."""
-
-
-def warn(message: str) -> None:
-    """Warn from the user's own line, however deep in the package the doubt arose."""
-    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
-    ours = [frame.f_code.co_filename.startswith(_PACKAGE_FOLDER) for frame in frames]
-    level = len(ours) - ours[::-1].index(True)
-    # torch.no_grad wraps some of our entry points.
-    while level < len(frames) and frames[level].f_globals.get("__name__", "").startswith("torch."):
-        level += 1
-    warnings.warn(message, UserWarning, stacklevel=level + 1)
 
 
 def listing(items: Iterable[object], limit: int = 10) -> str:
@@ -46,17 +36,19 @@ def unknown_name(name: object, known: Iterable[object], where: str) -> InputErro
 
 
 def check_known(names: Iterable[object], known: Iterable[object], where: str) -> None:
-    candidates = list(known)
+    candidates = known if isinstance(known, dict) else dict.fromkeys(known)
     for name in names:
-        if name not in candidates:
+        if not (isinstance(name, str) and name in candidates) and name not in list(candidates):
             raise unknown_name(name, candidates, where)
 
 
-def check_count(value: object, name: str, minimum: int = 1) -> None:
+def check_count(value: object, name: str, minimum: int = 1, maximum: float = math.inf) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    if value.__index__() > maximum:
+        raise InputError(f"{name} can be at most {maximum:,}, not {value.__index__():,}.")
 
 
 def check_level(level: float) -> None:
-    if not 0 < level < 1:
+    if not (hasattr(level, "__float__") and 0 < level < 1):
         raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from elsewise.data.model_file import Saved, read_saved
-from elsewise.discovery.latent.model import LatentModel
-from elsewise.discovery.latent.posterior import LatentPosterior
 from elsewise.discovery.posterior import GraphPosterior
 from elsewise.errors import InputError
+from elsewise.io.model_file import Saved, read_saved
+from elsewise.latent.model import LatentModel
+from elsewise.latent.posterior import LatentPosterior
 from elsewise.mechanisms import Mechanism
 from elsewise.scm.averaged import AveragedModel
 from elsewise.scm.scm import SCM

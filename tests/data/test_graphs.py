@@ -2,7 +2,8 @@ import networkx as nx
 import pytest
 
 import elsewise as ew
-from elsewise.data.graphs import as_graph, graph_text
+from elsewise.graphs.text import graph_text
+from elsewise.io.graphs import as_graph
 
 
 @pytest.mark.parametrize("ending", ["dot", "gml", "csv", "tsv"])

@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 import elsewise as ew
-from elsewise.data.writers import write_dataset
+from elsewise.io.writers import write_dataset
 
 
 def folder_of(tmp_path, *names):

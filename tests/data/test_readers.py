@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import elsewise as ew
-from elsewise.data.writers import write_dataset
+from elsewise.io.writers import write_dataset
 
 EXPECTED = pd.DataFrame(
     {

@@ -5,8 +5,8 @@ import pytest
 from helpers import bar_images
 
 import elsewise as ew
-from elsewise.metrics.graphs import expected_shd, linear_covariance, mcc
-from elsewise.metrics.images import image_error
+from elsewise.simulate.graph_scores import expected_shd, linear_covariance, mcc
+from elsewise.simulate.image_scores import image_error
 from elsewise.simulate.latent import LatentProblem, decoder_bcd_problem
 from elsewise.simulate.networks import RandomSCM
 

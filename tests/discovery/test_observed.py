@@ -9,7 +9,7 @@ from helpers import chain_frame, mixed_frame
 
 import elsewise as ew
 from elsewise.discovery import sampling
-from elsewise.metrics.graphs import auroc, expected_shd
+from elsewise.simulate.graph_scores import auroc, expected_shd
 from elsewise.simulate.networks import RandomSCM
 
 PLAIN = {"score": "linear", "transform": "none"}

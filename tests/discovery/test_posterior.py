@@ -5,7 +5,7 @@ import pytest
 from helpers import chain_frame, mixed_frame
 
 import elsewise as ew
-from elsewise.scm.training import Trainer
+from elsewise.training.trainer import Trainer
 
 CASE = pd.DataFrame({"x": [0.0], "m": [0.0]})
 

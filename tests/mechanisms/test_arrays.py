@@ -6,15 +6,15 @@ from helpers import bar_images, bars
 from scipy import stats
 
 import elsewise as ew
-from elsewise.data.kinds import Kind
+from elsewise.data.kinds import Image, Real, Vector
 from elsewise.mechanisms import CouplingFlow
+from elsewise.mechanisms.array.predictor import Predictor
 from elsewise.mechanisms.base import Rows
-from elsewise.mechanisms.networks.conditional import EMBEDDING_SIZE, UNet
-from elsewise.mechanisms.networks.conditioning import ConditionalScaling
-from elsewise.mechanisms.networks.predictor import Predictor
-from elsewise.metrics.images import image_error
+from elsewise.networks.conditional import EMBEDDING_SIZE, UNet
+from elsewise.networks.conditioning import ConditionalScaling
 from elsewise.randomness import seeded
-from elsewise.scm.training import Trainer
+from elsewise.simulate.image_scores import image_error
+from elsewise.training.trainer import Trainer
 
 
 def test_image_counterfactuals_approach_the_true_ones(bars_model):
@@ -59,7 +59,7 @@ def test_only_parents_that_show_in_the_image_are_readable():
     columns = {"height": data["height"], "mood": np.random.default_rng(5).normal(size=300)}
     rows = Rows(data["image"], columns, np.arange(300))
     with seeded(0):
-        reader = Predictor(data.kind("image"), dict.fromkeys(columns, Kind("real")))
+        reader = Predictor(data.kind("image"), dict.fromkeys(columns, Real()))
         reader.start(rows)
         Trainer().run(reader, "reader", reader.stage(200), rows[:200], rows[200:250], np.inf)
     assert reader.readable(rows[250:]) == ["height"]
@@ -101,12 +101,12 @@ def test_a_linear_gaussian_vector_has_its_closed_form():
 
 
 @pytest.mark.parametrize(
-    "kind", [Kind("image", 0, 255, shape=(2, 3), dtype="uint8"), Kind("vector", shape=(4,))]
+    "kind", [Image(low=0, high=255, shape=(2, 3), dtype="uint8"), Vector(shape=(4,))]
 )
 def test_the_coupling_flow_has_the_exact_likelihood(kind):
     flow = CouplingFlow()
     with seeded(0):
-        flow.build("y", kind, {"x": Kind("real")})
+        flow.build("y", kind, {"x": Real()})
         for parameter in flow.parameters():
             parameter.data += torch.randn_like(parameter) / 20
         value, parents = 5 + 20 * torch.rand(1, *kind.shape), {"x": torch.ones(1).double()}
@@ -130,7 +130,7 @@ def test_pose_and_brightness_that_parents_explain_come_out_exact():
     rows, columns = torch.arange(24)[:, None] - 11.5, torch.arange(25) - 12
     across = columns - right[:, None, None] - lean[:, None, None] * rows
     images = (gain[:, None, None] * torch.exp(-(across**2) / 5 - rows**2 / 20) - 1e-3).clamp(min=0)
-    scaling = ConditionalScaling(Kind("image", shape=(24, 25)), 3)
+    scaling = ConditionalScaling(Image(shape=(24, 25)), 3)
     scaling.start(images, x)
     np.testing.assert_allclose(scaling.inverse(scaling(images, x), x), images, atol=1e-5)
     np.testing.assert_allclose(

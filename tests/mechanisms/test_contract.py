@@ -9,18 +9,27 @@ import torch
 from scipy import stats
 
 from elsewise import mechanisms
-from elsewise.data.kinds import Kind
+from elsewise.data.kinds import (
+    Bounded,
+    Categorical,
+    Count,
+    Image,
+    OrderedLabels,
+    Positive,
+    Real,
+    Vector,
+)
 from elsewise.mechanisms.base import Rows, take
 from elsewise.randomness import seeded
-from elsewise.scm.training import Trainer
+from elsewise.training.trainer import Trainer
 
 ROWS = 300
-PARENTS = {"x": Kind("real"), "group": Kind("categorical", labels=("a", "b", "c"), dtype="object")}
+PARENTS = {"x": Real(), "group": Categorical(labels=("a", "b", "c"), dtype="object")}
 LEVELS = (0, 1, 2, 3)
 
 
 def pixels(shape, dtype, top):
-    kind = Kind("image", 0, top, shape=shape, dtype=dtype)
+    kind = Image(low=0, high=top, shape=shape, dtype=dtype)
     return kind, lambda signal, rng: (
         top
         * stats.norm.cdf(
@@ -33,37 +42,37 @@ ARRAYS = {
     "grey": pixels((6, 5), "uint8", 255),
     "colour": pixels((4, 4, 3), "float32", 1),
     "vector": (
-        Kind("vector", shape=(3,)),
+        Vector(shape=(3,)),
         lambda signal, rng: signal[:, None] + rng.normal(size=(ROWS, 3)),
     ),
 }
 CASES = {
-    "linear": (mechanisms.LinearGaussian(), Kind("real"), lambda signal, rng: signal),
-    "real": (mechanisms.SplineFlow(), Kind("real"), lambda signal, rng: np.sinh(signal / 2)),
+    "linear": (mechanisms.LinearGaussian(), Real(), lambda signal, rng: signal),
+    "real": (mechanisms.SplineFlow(), Real(), lambda signal, rng: np.sinh(signal / 2)),
     "positive": (
         mechanisms.SplineFlow(),
-        Kind("positive", 0),
+        Positive(),
         lambda signal, rng: np.exp(signal / 2),
     ),
-    "censored": (mechanisms.SplineFlow(), Kind("positive", 0), lambda signal, rng: signal.clip(0)),
+    "censored": (mechanisms.SplineFlow(), Positive(), lambda signal, rng: signal.clip(0)),
     "bounded": (
         mechanisms.SplineFlow(),
-        Kind("bounded", 2, 3),
+        Bounded(low=2, high=3),
         lambda signal, rng: 2 + stats.logistic.cdf(signal),
     ),
     "categorical": (
         mechanisms.GumbelMax(),
-        Kind("categorical", labels=LEVELS),
+        Categorical(labels=LEVELS),
         lambda signal, rng: signal.round().clip(0, 3),
     ),
     "ordinal": (
         mechanisms.OrderedSteps(),
-        Kind("ordinal", labels=LEVELS),
+        OrderedLabels(labels=LEVELS),
         lambda signal, rng: signal.round().clip(0, 3),
     ),
     "count": (
         mechanisms.CountSteps(),
-        Kind("count", 0),
+        Count(),
         lambda signal, rng: 1.0 * rng.poisson(np.exp(signal / 3 + 1)),
     ),
     "function": (
@@ -71,7 +80,7 @@ CASES = {
             lambda parents, noise: parents["x"] + (parents["group"] == "b") + noise,
             stats.norm(0, 2),
         ),
-        Kind("real"),
+        Real(),
         lambda signal, rng: signal,
     ),
     **{

@@ -17,7 +17,7 @@ from released_mechanism import Slope  # noqa: E402
 from saved_examples import answers, blobs, every_kind  # noqa: E402
 
 import elsewise as ew  # noqa: E402
-from elsewise.data.model_file import FORMAT_VERSION  # noqa: E402
+from elsewise.io.model_file import FORMAT_VERSION  # noqa: E402
 
 
 def repeat_weights(module):

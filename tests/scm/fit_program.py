@@ -6,7 +6,9 @@ import os
 import signal
 
 from elsewise import cli
-from elsewise.scm import checkpoint, descent, scm
+from elsewise.scm import scm
+from elsewise.training import checkpoint
+from elsewise.training import loop as descent
 
 checkpoint.SECONDS_BETWEEN_WRITES = 0
 take_step, fit, steps = descent.Descent._take_step, scm.SCM.fit, itertools.count(1)

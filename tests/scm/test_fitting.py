@@ -8,9 +8,9 @@ from helpers import chain_frame
 import elsewise as ew
 from elsewise.mechanisms import FlowMatching, GumbelMax, LinearGaussian
 from elsewise.mechanisms.base import Rows, Stage
-from elsewise.scm.splitting import Splitter
-from elsewise.scm.training import Trainer
-from elsewise.scm.workers import Workers
+from elsewise.training.distributed import Workers
+from elsewise.training.splits import Splitter
+from elsewise.training.trainer import Trainer
 
 LINEAR = dict.fromkeys("xmy", LinearGaussian())
 

@@ -5,7 +5,7 @@ import pytest
 from helpers import bars
 
 import elsewise as ew
-from elsewise.data.writers import write_dataset
+from elsewise.io.writers import write_dataset
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def shrink_memory(monkeypatch):
     def shrink():
         monkeypatch.setattr("elsewise.data.large_arrays.BYTES_IN_MEMORY", 100)
         monkeypatch.setattr("elsewise.data.large_arrays.VALUES_AT_ONCE", 200)
-        monkeypatch.setattr("elsewise.scm.pieces.VALUES_A_PIECE", 7 * 64)
+        monkeypatch.setattr("elsewise.scm.engine.query.VALUES_A_PIECE", 7 * 64)
 
     return shrink
 

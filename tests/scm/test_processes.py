@@ -65,7 +65,7 @@ def test_two_processes_end_with_the_same_weights_and_one_file(uninterrupted, tmp
 
 
 def test_the_checkpoint_of_another_fit_is_refused_and_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr("elsewise.scm.checkpoint.SECONDS_BETWEEN_WRITES", 0)
+    monkeypatch.setattr("elsewise.training.checkpoint.SECONDS_BETWEEN_WRITES", 0)
     path = tmp_path / "checkpoint"
     ew.SCM("x -> m").fit(chain_frame(50), checkpoint=path)
     written = path.read_bytes()
@@ -79,7 +79,7 @@ def test_the_checkpoint_of_another_fit_is_refused_and_kept(tmp_path, monkeypatch
 SAVE_PAST_A_LIMIT = """
 import resource, signal, sys
 import numpy as np
-from elsewise.data.model_file import Saved, write_saved
+from elsewise.io.model_file import Saved, write_saved
 signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[2]))
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))

@@ -11,7 +11,7 @@ from helpers import bars, chain_frame, png_bytes, png_pixels
 from playwright.sync_api import expect, sync_playwright
 
 import elsewise as ew
-from elsewise.data.writers import write_dataset
+from elsewise.io.writers import write_dataset
 
 CASES = bars(20, seed=1)[0]
 MARKUP = "<img src=x onerror=alert(1)>"

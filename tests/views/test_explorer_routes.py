@@ -8,8 +8,8 @@ from fastapi.testclient import TestClient
 from helpers import bars, linear, mixed_frame, png_bytes, png_pixels
 
 import elsewise as ew
-from elsewise.views.explorer.server import MOST_BYTES, make_app
-from elsewise.views.explorer.session import Session
+from elsewise.explorer.server import MAX_BYTES, make_app
+from elsewise.explorer.session import Session
 
 CASES = bars(5, seed=1)[0]
 
@@ -97,7 +97,7 @@ def test_exports_hold_the_answer(client):
         (lambda client: client.post("/api/counterfactual", json={}), 400, "case"),
         (lambda client: client.post("/api/uploads?name=a.png", content=b"text"), 400, "a.png"),
         (lambda client: client.post("/api/uploads?name=a.dcm", content=b"x"), 400, "PNG"),
-        (lambda client: client.post("/api/uploads", content=bytes(MOST_BYTES + 1)), 413, "10 MB"),
+        (lambda client: client.post("/api/uploads", content=bytes(MAX_BYTES + 1)), 413, "10 MB"),
         (lambda client: client.post("/api/uploads", content=iter([b"x"])), 411, "Length"),
         (lambda client: client.get("/", headers={"Host": "other.invalid"}), 400, "host"),
         (lambda client: client.get("/", headers={"Origin": "http://other.invalid"}), 403, "sites"),

@@ -19,14 +19,15 @@ from elsewise.checks.findings import (
     Finding,
 )
 from elsewise.data.dataset import Dataset
-from elsewise.mechanisms.arrays import ArrayMechanism
+from elsewise.data.kinds import Categorical
+from elsewise.mechanisms.array.base import ArrayMechanism
+from elsewise.mechanisms.array.predictor import Predictor
 from elsewise.mechanisms.base import Rows, as_tensor, take
-from elsewise.mechanisms.networks.predictor import Predictor
+from elsewise.scm.engine.worlds import World
 from elsewise.scm.model import CausalModel
-from elsewise.scm.training import Trainer
-from elsewise.scm.worlds import World
+from elsewise.training.trainer import Trainer
 
-_FEWEST_ROWS, _MOST_TESTED = 60, 200
+_MIN_ROWS, _MAX_TESTED = 60, 200
 _LIMIT = 0.5
 # Reversibility pays the error of rebuilding twice.
 _TRIP_LIMITS = {COMPOSITION: 0.5, REVERSIBILITY: 0.9}
@@ -45,11 +46,11 @@ class ArrayChecks:
 def check_array(model: CausalModel, data: Dataset, seen: World, name: str) -> ArrayChecks:
     mechanism = model.mechanisms[name]
     usable = seen.usable(name, mechanism.parent_kinds).nonzero()[:, 0]
-    if len(usable) < _FEWEST_ROWS:
-        message = f"It needs {_FEWEST_ROWS} usable rows, and has {len(usable)}."
+    if len(usable) < _MIN_ROWS:
+        message = f"It needs {_MIN_ROWS} usable rows, and has {len(usable)}."
         return ArrayChecks([Finding(EFFECTIVENESS, name, UNTESTED, np.nan, _LIMIT, message)])
     usable = usable[torch.randperm(len(usable))]
-    tested, rest = usable.tensor_split([min(_MOST_TESTED, len(usable) // 4)])
+    tested, rest = usable.tensor_split([min(_MAX_TESTED, len(usable) // 4)])
     checks = ArrayChecks(
         examples=[("observed", mechanism.kind.decode(seen.values[name][tested[:_SHOWN]].numpy()))]
     )
@@ -130,7 +131,7 @@ def _effectiveness(
         reading = judge.best_guesses(judge(images))[parent]
         return float(
             (reading != wanted).double().mean()
-            if targets[parent].name == "categorical"
+            if isinstance(targets[parent], Categorical)
             else (reading - wanted).abs().mean()
         )
 

@@ -19,12 +19,13 @@ from elsewise.checks.findings import (
     UNTESTED,
     Finding,
 )
+from elsewise.data.kinds import Categorical
 from elsewise.errors import listing
 from elsewise.mechanisms.base import take
+from elsewise.scm.engine.worlds import World
 from elsewise.scm.model import CausalModel
-from elsewise.scm.worlds import World
 
-FEWEST_ROWS = 30
+MIN_ROWS = 30
 _LARGEST_GAP, _LARGEST_DEPENDENCE = 0.08, 0.15
 _FALSE_ALARMS = 0.01
 _PREDICTIVE_DRAWS = 60
@@ -61,14 +62,14 @@ class Noises:
 
 def fit_findings(noises: Noises) -> Iterator[Finding]:
     for name, rows in noises.usable.items():
-        if rows.sum() < FEWEST_ROWS:
+        if rows.sum() < MIN_ROWS:
             yield Finding(
                 FIT,
                 name,
                 UNTESTED,
                 np.nan,
                 _LARGEST_GAP,
-                f"It needs {FEWEST_ROWS} usable rows, and has {rows.sum()}.",
+                f"It needs {MIN_ROWS} usable rows, and has {rows.sum()}.",
             )
             continue
         prior = noises.model.mechanisms[name].sample_noise(20_000).reshape(20_000, -1).numpy()
@@ -94,7 +95,7 @@ def independence_findings(noises: Noises) -> Iterator[Finding]:
             codes = noises.seen.values[parent].nan_to_num().numpy()
             own = (
                 _indicators(codes)
-                if model.kinds[parent].name == "categorical"
+                if isinstance(model.kinds[parent], Categorical)
                 else _features(codes[:, None])
             )
             results[parent] = _dependence(
@@ -229,7 +230,7 @@ def _dependence(
     noises: Noises, name: str, first: np.ndarray, second: np.ndarray, rows: np.ndarray, tests: int
 ) -> tuple[float, str]:
     """The largest canonical correlation, and a verdict that allows for the number of `tests`."""
-    if rows.sum() < FEWEST_ROWS:
+    if rows.sum() < MIN_ROWS:
         return np.nan, UNTESTED
     left, right = (linalg.orth(own[rows] - own[rows].mean(0), 1e-8) for own in (first, second))
     if not left.size or not right.size:

@@ -12,13 +12,13 @@ from elsewise.checks.findings import FLAGGED, Finding
 from elsewise.checks.images import check_array
 from elsewise.checks.noise import Noises, fit_findings, independence_findings, invariance_findings
 from elsewise.data.dataset import Data
-from elsewise.data.kinds import Kind
-from elsewise.errors import warn
+from elsewise.data.kinds import Image, Kind
+from elsewise.diagnostics import TrainingRowsWarning, warn
 from elsewise.randomness import numpy_generator, seeded
+from elsewise.scm.engine.worlds import Individuals, World
 from elsewise.scm.model import CausalModel, checked_cases
-from elsewise.scm.worlds import Individuals, World
 
-_MOST_ROWS, _MOST_ARRAY_VALUES = 20_000, 2**26
+_MAX_ROWS, _MAX_ARRAY_VALUES = 20_000, 2**26
 
 
 @dataclass
@@ -79,12 +79,14 @@ def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
     data = checked_cases(model, data)
     if includes_training_rows := model.state.was_fitted_on_some_of(data):
         warn(
-            "The model was fitted on some of these rows, which flatters it. Check it on held-out "
-            "rows."
+            TrainingRowsWarning(
+                "The model was fitted on some of these rows, which flatters it. Check it on held-out "
+                "rows."
+            )
         )
     most = min(
-        _MOST_ROWS,
-        _MOST_ARRAY_VALUES // sum(int(np.prod(kind.shape)) for kind in model.kinds.values()),
+        _MAX_ROWS,
+        _MAX_ARRAY_VALUES // sum(int(np.prod(kind.shape)) for kind in model.kinds.values()),
     )
     if len(data) > most:
         data = data[np.sort(numpy_generator(seed).choice(len(data), most, replace=False))]
@@ -100,7 +102,7 @@ def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
         for name in (name for name, kind in model.kinds.items() if kind.is_array):
             own = check_array(model, data, seen, name)
             findings += own.findings
-            if model.kinds[name].name == "image" and own.examples:
+            if isinstance(model.kinds[name], Image) and own.examples:
                 examples[name] = own.examples
     observed = pd.DataFrame({name: seen.values[name].numpy() for name in noises.noise})
     return Report(

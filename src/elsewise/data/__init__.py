@@ -1,1 +1,1 @@
-"""Data sets, the kinds of their variables, and files."""
+"""Data sets, and the kinds of their variables."""

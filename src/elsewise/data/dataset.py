@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from elsewise.data.inference import array_kind, column_kind
-from elsewise.data.kinds import Kind
+from elsewise.data.kind_inference import array_kind, column_kind
+from elsewise.data.kinds import Kind, OrderedLabels
 from elsewise.data.large_arrays import take_rows
-from elsewise.errors import InputError, check_known, listing, warn
+from elsewise.diagnostics import KindWarning, warn
+from elsewise.errors import InputError, check_known, listing
 
 
 class Dataset:
@@ -167,13 +168,16 @@ def warn_of_guessed_kinds(data: Dataset, kinds: Mapping[str, Kind]) -> None:
     guessed = [
         name
         for name, kind in kinds.items()
-        if kind.name == "ordinal" and len(kind.labels) > 2 and not data.is_declared(name)
+        if isinstance(kind, OrderedLabels) and len(kind.labels) > 2 and not data.is_declared(name)
     ]
     if guessed:
         warn(
-            f"Treating {listing(guessed)} as ordinal: whole numbers with few distinct values. "
-            f"Say what they are with kinds=, such as kinds={{{guessed[0]!r}: 'categorical'}} "
-            "(or 'ordinal', 'count', 'real')."
+            KindWarning(
+                f"Treating {listing(guessed)} as ordinal: whole numbers with few distinct values. "
+                f"Say what they are with kinds=, such as kinds={{{guessed[0]!r}: 'categorical'}} "
+                "(or 'ordinal', 'count', 'real').",
+                guessed,
+            )
         )
     for name, kind in kinds.items():
         spellings = pd.Index(
@@ -185,9 +189,12 @@ def warn_of_guessed_kinds(data: Dataset, kinds: Mapping[str, Kind]) -> None:
         if spellings.has_duplicates and not data.is_declared(name):
             alike = np.array(kind.labels, dtype=object)[spellings.duplicated(keep=False)]
             warn(
-                f"{name!r} has labels that differ only in case, spaces or a full stop: "
-                f"{listing(alike)}. They count as different categories; spell them alike if they "
-                "are one."
+                KindWarning(
+                    f"{name!r} has labels that differ only in case, spaces or a full stop: "
+                    f"{listing(alike)}. They count as different categories; spell them alike if they "
+                    "are one.",
+                    [name],
+                )
             )
 
 

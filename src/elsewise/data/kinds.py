@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,16 @@ from elsewise.errors import InputError, listing
 
 @dataclass(frozen=True, init=False)
 class Ordinal:
-    """Declares a variable's labels in order: `kinds={"grade": Ordinal(["low", "high"])}`."""
+    """Declares that a variable's labels have an order.
+
+    Args:
+        labels: Every label, lowest first.
+
+    >>> frame = pd.DataFrame({"grade": ["high", "low", "mid"]})
+    >>> data = ew.Dataset(frame, kinds={"grade": ew.Ordinal(["low", "mid", "high"])})
+    >>> data.kind("grade").labels
+    ('low', 'mid', 'high')
+    """
 
     labels: tuple[Any, ...]
 
@@ -29,11 +38,36 @@ def plain_labels(labels: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(label.item() if isinstance(label, np.generic) else label for label in labels)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Kind:
-    """A variable's schema. A scalar's code is a float64: its value, or its label's position."""
+    """What values a variable can take, and how they map to *codes*, the numbers that models use.
 
-    name: str
+    A scalar's code is one float64: its value, or its label's position. An array is its own code.
+    A missing value's code is NaN throughout.
+
+    Attributes:
+        name: What `kinds=` calls it, such as "real" or "image".
+        low: The least value that it, or any entry of it, can take.
+        high: The greatest.
+        labels: Its categories or levels, if it has any.
+        shape: Of one row's value: () for a scalar.
+        dtype: Of the values as the user gave them.
+
+    >>> site = ew.Dataset(pd.DataFrame({"site": ["south", "north"]})).kind("site")
+    >>> site.name, site.encode("site", ["south", None])
+    ('categorical', array([ 1., nan]))
+    """
+
+    name: ClassVar[str]
+    is_array: ClassVar[bool] = False
+    is_continuous: ClassVar[bool] = False
+    has_labels: ClassVar[bool] = False
+    is_ordered: ClassVar[bool] = True
+    """False where codes only name categories, so that their size means nothing."""
+    spatial_axes: ClassVar[int] = 0
+    """How many of the leading axes of `shape` run through space: two in an image."""
+    _out_of_support_remedy: ClassVar[str] = "fit with another range in kinds= (such as 'real')"
+
     low: float = -math.inf
     high: float = math.inf
     labels: tuple[Any, ...] = ()
@@ -41,90 +75,49 @@ class Kind:
     dtype: str = "float64"
 
     @property
-    def is_array(self) -> bool:
-        return self.name in ("vector", "image")
-
-    @property
-    def has_labels(self) -> bool:
-        return self.name in ("categorical", "ordinal")
-
-    @property
-    def is_continuous(self) -> bool:
-        return self.name in ("real", "positive", "bounded")
-
-    @property
     def is_numeric(self) -> bool:
         """Whether sums and differences of the values mean something."""
         return not self.is_array and not any(isinstance(label, str) for label in self.labels)
 
-    def __str__(self) -> str:
-        if self.has_labels:
-            return f"{self.name} ({listing(self.labels, 6)})"
-        if self.is_array:
-            return f"{self.name} {'×'.join(map(str, self.shape))} {self.dtype}"
-        return f"bounded [{self.low:g}, {self.high:g}]" if self.name == "bounded" else self.name
+    @property
+    def size(self) -> int:
+        """How many numbers make one row's code."""
+        return math.prod(self.shape)
+
+    @property
+    def channels_first_shape(self) -> tuple[int, ...]:
+        """An array's shape as networks take it: (D,) for a vector, (C, H, W) for an image."""
+        sides, channels = self.shape[: self.spatial_axes], self.shape[self.spatial_axes :]
+        return (math.prod(channels), *sides)
 
     def encode(self, variable: str, values: Any) -> np.ndarray:
-        """Checked codes, NaN where missing. Vectors and images are their own codes."""
-        if self.is_array:
-            return self._checked_array(variable, np.asarray(values))
-        column = pd.Series(values)
-        if self.has_labels:
-            return self._label_positions(variable, column)
-        numbers = as_numbers(variable, column)
+        """The codes of `values`, one a row. Impossible values are refused, naming `variable`."""
+        numbers = as_numbers(variable, pd.Series(values))
         self._check_support(variable, numbers)
-        if self.name == "count" and (numbers % 1 > 0).any():
-            raise InputError(
-                f"{variable!r} is a count, but has the value {numbers[numbers % 1 > 0][0]:g}. "
-                "Give whole numbers, or declare it 'positive' with kinds=."
-            )
         return numbers
 
     def decode(self, codes: np.ndarray) -> Any:
-        """Values as the user gave them: an array, or a pandas array for labels."""
-        if self.has_labels:
-            column = pd.Categorical.from_codes(
-                codes.astype(np.int64), pd.Index(self.labels), ordered=self.name == "ordinal"
-            )
-            return (
-                column if self.dtype == "category" else pd.Series(column).astype(self.dtype).array
-            )
-        if self.name == "count":
-            return codes.astype(np.int64)
-        if self.is_array:
-            whole = np.dtype(self.dtype).kind != "f" and codes.dtype.kind == "f"
-            return np.clip(np.rint(codes) if whole else codes, self.low, self.high).astype(
-                self.dtype
-            )
+        """The values that `codes` stand for: an array, or a pandas array for labels."""
         return codes
 
+    def missing_codes(self, count: int) -> np.ndarray:
+        """The codes of `count` missing values, as a read-only view that takes no memory."""
+        dtype = np.float32 if self.is_array and self.dtype != "float64" else np.float64
+        return np.broadcast_to(dtype(np.nan), (count, *self.shape))
+
     def to_json(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in asdict(self).items() if value not in (-math.inf, math.inf)
-        }
+        """Plain data, which `from_json` turns back into the kind."""
+        fields = {"name": self.name, **asdict(self)}
+        return {key: value for key, value in fields.items() if value not in (-math.inf, math.inf)}
 
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Kind":
-        return cls(**{**saved, "labels": tuple(saved["labels"]), "shape": tuple(saved["shape"])})
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Kind":
+        """The kind for which `to_json` gave `saved`."""
+        fields = {**saved, "labels": tuple(saved["labels"]), "shape": tuple(saved["shape"])}
+        return KINDS[fields.pop("name")](**fields)
 
-    def _label_positions(self, variable: str, column: pd.Series) -> np.ndarray:
-        rows, seen = pd.factorize(column)
-        positions = {label: position for position, label in enumerate(self.labels)}
-        # In a file that lacks the label "3+", the label "2" reads as a number.
-        numbers = (label for label in seen if isinstance(label, int | float | np.number))
-        positions |= {
-            label: positions[f"{label:g}"] for label in numbers if f"{label:g}" in positions
-        }
-        unknown = [label for label in seen if label not in positions]
-        if unknown:
-            remedy = ""
-            if self.name == "ordinal" and self.is_numeric:
-                remedy = f" If it is a quantity, fit with kinds={{{variable!r}: 'real'}}."
-            raise InputError(
-                f"{variable!r} has no category {listing(unknown, 3)}. "
-                f"Known: {listing(self.labels, 20)}.{remedy}"
-            )
-        return np.array([*(positions[label] for label in seen), np.nan])[rows]
+    def __str__(self) -> str:
+        return self.name
 
     def _check_support(self, variable: str, numbers: np.ndarray) -> None:
         if not numbers.size:
@@ -135,14 +128,102 @@ class Kind:
                     f"{variable!r} holds infinity. Replace it, or use NaN for missing."
                 )
             if extreme < self.low or extreme > self.high:
-                remedy = "fit with another range in kinds= (such as 'real')"
                 raise InputError(
                     f"{variable!r} has the value {extreme:g}, outside its support "
                     f"[{self.low:g}, {self.high:g}]. Correct the value, or "
-                    f"{'scale it like the training data' if self.is_array else remedy}."
+                    f"{self._out_of_support_remedy}."
                 )
 
-    def _checked_array(self, variable: str, array: np.ndarray) -> np.ndarray:
+
+class Real(Kind):
+    name = "real"
+    is_continuous = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Positive(Kind):
+    """Zero is allowed."""
+
+    name = "positive"
+    is_continuous = True
+    low: float = 0.0
+
+
+class Bounded(Kind):
+    name = "bounded"
+    is_continuous = True
+
+    def __str__(self) -> str:
+        return f"bounded [{self.low:g}, {self.high:g}]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Count(Kind):
+    name = "count"
+    low: float = 0.0
+
+    def encode(self, variable: str, values: Any) -> np.ndarray:
+        numbers = super().encode(variable, values)
+        if (fractions := numbers[numbers % 1 > 0]).size:
+            raise InputError(
+                f"{variable!r} is a count, but has the value {fractions[0]:g}. "
+                "Give whole numbers, or declare it 'positive' with kinds=."
+            )
+        return numbers
+
+    def decode(self, codes: np.ndarray) -> Any:
+        return codes.astype(np.int64)
+
+
+class _Labelled(Kind):
+    has_labels = True
+
+    def encode(self, variable: str, values: Any) -> np.ndarray:
+        rows, seen = pd.factorize(pd.Series(values))
+        positions = {label: position for position, label in enumerate(self.labels)}
+        # In a file that lacks the label "3+", the label "2" reads as a number.
+        numbers = (label for label in seen if isinstance(label, int | float | np.number))
+        positions |= {
+            label: positions[f"{label:g}"] for label in numbers if f"{label:g}" in positions
+        }
+        unknown = [label for label in seen if label not in positions]
+        if unknown:
+            remedy = ""
+            if self.is_ordered and self.is_numeric:
+                remedy = f" If it is a quantity, fit with kinds={{{variable!r}: 'real'}}."
+            raise InputError(
+                f"{variable!r} has no category {listing(unknown, 3)}. "
+                f"Known: {listing(self.labels, 20)}.{remedy}"
+            )
+        return np.array([*(positions[label] for label in seen), np.nan])[rows]
+
+    def decode(self, codes: np.ndarray) -> Any:
+        column = pd.Categorical.from_codes(
+            codes.astype(np.int64), pd.Index(self.labels), ordered=self.is_ordered
+        )
+        return column if self.dtype == "category" else pd.Series(column).astype(self.dtype).array
+
+    def __str__(self) -> str:
+        return f"{self.name} ({listing(self.labels, 6)})"
+
+
+class Categorical(_Labelled):
+    name = "categorical"
+    is_ordered = False
+
+
+class OrderedLabels(_Labelled):
+    """The kind that an `Ordinal` declares."""
+
+    name = "ordinal"
+
+
+class _Array(Kind):
+    is_array = True
+    _out_of_support_remedy = "scale it like the training data"
+
+    def encode(self, variable: str, values: Any) -> np.ndarray:
+        array = np.asarray(values)
         if array.shape[1:] != self.shape or array.dtype.kind not in "biuf":
             raise InputError(
                 f"{variable!r} must be numbers of shape {self.shape} in each row, "
@@ -169,6 +250,36 @@ class Kind:
                 "Scale them like the training data."
             )
         return array
+
+    def decode(self, codes: np.ndarray) -> Any:
+        needs_rounding = np.dtype(self.dtype).kind != "f" and codes.dtype.kind == "f"
+        values = np.rint(codes) if needs_rounding else codes
+        return np.clip(values, self.low, self.high).astype(self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.name} {'×'.join(map(str, self.shape))} {self.dtype}"
+
+
+class Vector(_Array):
+    name = "vector"
+
+
+class Image(_Array):
+    """Of shape (H, W) or (H, W, C)."""
+
+    name = "image"
+    spatial_axes = 2
+
+
+KINDS: dict[str, type[Kind]] = {
+    kind.name: kind
+    for kind in (Real, Positive, Bounded, Count, Categorical, OrderedLabels, Vector, Image)
+}
+
+
+def missing_rows(codes: np.ndarray) -> np.ndarray:
+    """An array's entry is missing whole or not at all, so its first value tells."""
+    return np.isnan(codes) if codes.ndim == 1 else missing_rows(codes[:, 0])
 
 
 def _gap_counts(entries: np.ndarray) -> np.ndarray:

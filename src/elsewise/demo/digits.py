@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.writers import write_dataset
-from elsewise.metrics.images import image_error
+from elsewise.io.writers import write_dataset
 from elsewise.scm.scm import SCM
 from elsewise.simulate.digits import MORPHO_MNIST, Digits
+from elsewise.simulate.image_scores import image_error
 from elsewise.views.data import draw_histograms, draw_images
 from elsewise.views.graphs import draw_graph
 from elsewise.views.page import Section, write_page

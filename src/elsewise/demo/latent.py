@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from elsewise.data.graphs import as_graph
 from elsewise.demo.digits import SHOWN, comparison
-from elsewise.discovery.latent.discover import discover_latent
+from elsewise.io.graphs import as_graph
+from elsewise.latent.discover import discover_latent
 from elsewise.simulate.digits import Digits, pen_scm, pen_settings
 from elsewise.views.data import draw_images
 from elsewise.views.graphs import draw_graph

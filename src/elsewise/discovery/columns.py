@@ -6,12 +6,14 @@ import numpy as np
 from scipy import linalg, special, stats
 
 from elsewise.data.dataset import Dataset, warn_of_guessed_kinds
-from elsewise.errors import InputError, listing, warn
+from elsewise.data.kinds import Categorical, OrderedLabels
+from elsewise.diagnostics import MissingDataWarning, warn
+from elsewise.errors import InputError, listing
 
-_FEWEST_ROWS = 5
-_MOST_MULTINOMIAL_LEVELS = 7
+_MIN_ROWS = 5
+_MAX_MULTINOMIAL_LEVELS = 7
 _STRONG_SKEW = 1.5
-_MOST_COLUMNS = 1000
+_MAX_COLUMNS = 1000
 
 
 @dataclass
@@ -38,16 +40,19 @@ class Columns:
         warn_of_guessed_kinds(data, kinds)
         values = np.column_stack([kind.encode(name, data[name]) for name, kind in kinds.items()])
         complete = ~np.isnan(values).any(1)
-        if complete.sum() < _FEWEST_ROWS:
+        if complete.sum() < _MIN_ROWS:
             raise InputError(
-                f"Discovery needs {_FEWEST_ROWS} complete rows, and has {complete.sum()}. Leave "
+                f"Discovery needs {_MIN_ROWS} complete rows, and has {complete.sum()}. Leave "
                 "out the emptiest columns."
             )
         if not complete.all():
             gappy = np.array(names)[np.isnan(values).any(0)]
             warn(
-                f"Discovery uses the {complete.sum():,} complete rows of {len(values):,}; "
-                f"{listing(gappy)} have missing cells."
+                MissingDataWarning(
+                    f"Discovery uses the {complete.sum():,} complete rows of {len(values):,}; "
+                    f"{listing(gappy)} have missing cells.",
+                    gappy,
+                )
             )
         values = values[complete]
         if constant := [
@@ -57,11 +62,11 @@ class Columns:
                 f"{listing(constant)} is constant, so it tells nothing of causes. Leave it out."
             )
         for column, kind in zip(values.T, kinds.values(), strict=True):
-            if kind.name == "ordinal" and kind.is_numeric:
+            if isinstance(kind, OrderedLabels) and kind.is_numeric:
                 column[:] = np.array(kind.labels)[column.astype(int)]
-        is_category = np.array([kind.name == "categorical" for kind in kinds.values()])
+        is_category = np.array([isinstance(kind, Categorical) for kind in kinds.values()])
         has_few_levels = [
-            0 < len(kind.labels) <= _MOST_MULTINOMIAL_LEVELS for kind in kinds.values()
+            0 < len(kind.labels) <= _MAX_MULTINOMIAL_LEVELS for kind in kinds.values()
         ]
         columns = cls(
             names,
@@ -129,10 +134,10 @@ class Columns:
             len(np.unique(column)) - 1 if is_category else 1
             for column, is_category in zip(self.values.T, self.is_category, strict=True)
         ]
-        if sum(widths) > _MOST_COLUMNS:
+        if sum(widths) > _MAX_COLUMNS:
             widest = self.names[int(np.argmax(widths))]
             raise InputError(
-                f"The variables have over {_MOST_COLUMNS} levels in all; {widest!r} has most. "
+                f"The variables have over {_MAX_COLUMNS} levels in all; {widest!r} has most. "
                 "Merge some."
             )
         columns = np.hstack(self.blocks(np.zeros(len(widths), bool)))

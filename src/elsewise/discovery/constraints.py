@@ -6,8 +6,9 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
-from elsewise.data.graphs import check_acyclic, parse_graph
 from elsewise.errors import InputError, check_known
+from elsewise.graphs.order import check_acyclic
+from elsewise.graphs.text import parse_graph
 
 Edges = str | Iterable[tuple[str, str]]
 

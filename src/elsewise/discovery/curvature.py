@@ -5,7 +5,7 @@ import numpy as np
 
 from elsewise.discovery.scores import curves
 
-_MOST_ROWS, _FEWEST_ROWS = 5000, 80
+_MAX_ROWS, _MIN_ROWS = 5000, 80
 _NOTABLE_SHARE = 0.05
 _NOTABLE_CHI_SQUARE = 48
 
@@ -38,16 +38,16 @@ def strongest_curve(
 
     A curve does not count if the two variables' `error` variances could account for it.
     """
-    if len(was_set) < _FEWEST_ROWS:
+    if len(was_set) < _MIN_ROWS:
         return None
-    rows = np.linspace(0, len(was_set) - 1, min(len(was_set), _MOST_ROWS)).astype(int)
+    rows = np.linspace(0, len(was_set) - 1, min(len(was_set), _MAX_ROWS)).astype(int)
     bases = {
         cause: curves(column)
         for cause in np.flatnonzero(pairs.any(1))
         if np.ptp(column := blocks[cause][rows, 0])
     }
     found, most = None, _NOTABLE_SHARE
-    for effect in np.flatnonzero(pairs.any(0) & ((~was_set[rows]).sum(0) >= _FEWEST_ROWS)):
+    for effect in np.flatnonzero(pairs.any(0) & ((~was_set[rows]).sum(0) >= _MIN_ROWS)):
         own = ~was_set[rows, effect]
         design = np.hstack(
             [

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from elsewise.data.dataset import Data, as_dataset
+from elsewise.diagnostics import AssumptionWarning, DataWarning, warn
 from elsewise.discovery import local_scores, scores
 from elsewise.discovery.columns import Columns
 from elsewise.discovery.constraints import Constraints, Edges
 from elsewise.discovery.curvature import strongest_curve, suspected_curve
 from elsewise.discovery.local_scores import Score
 from elsewise.discovery.posterior import GraphPosterior
-from elsewise.discovery.sampling import MOST_VARIABLES, optima, sample_graphs, warn_of_limits
+from elsewise.discovery.sampling import MAX_VARIABLES, optima, sample_graphs, warn_of_limits
 from elsewise.discovery.search import search
 from elsewise.discovery.weights import posterior_weights
-from elsewise.errors import InputError, check_known, listing, warn
+from elsewise.errors import InputError, check_known, listing
 from elsewise.randomness import numpy_generator
 
-_LIMITS = {**MOST_VARIABLES, "auto": MOST_VARIABLES["mcmc"], "bcd-nets": 64}
-_MOST_NONLINEAR_VARIABLES = 30
+_LIMITS = {**MAX_VARIABLES, "auto": MAX_VARIABLES["mcmc"], "bcd-nets": 64}
+_MAX_NONLINEAR_VARIABLES = 30
 SCORES = ("auto", "linear", "nonlinear")
 
 
@@ -59,7 +60,11 @@ def discover(
         )
     check_size(len(names), method)
     if arrays := [name for name in data.names if name not in names]:
-        warn(f"Discovery leaves out {listing(arrays)}: it relates single values only.")
+        warn(
+            DataWarning(
+                f"Discovery leaves out {listing(arrays)}: it relates single values only.", arrays
+            )
+        )
     constraints = Constraints.parse(sorted(names), required, forbidden, tiers)
     columns, generator = Columns.of(data, names), numpy_generator(seed)
     if method == "bcd-nets" or equal_variances:
@@ -114,8 +119,8 @@ def choose_score(
     obstacle = None
     if columns.is_discrete.any():
         obstacle = f"needs continuous columns, unlike {listing(names[columns.is_discrete])}"
-    elif len(names) > _MOST_NONLINEAR_VARIABLES:
-        obstacle = f"takes at most {_MOST_NONLINEAR_VARIABLES} variables"
+    elif len(names) > _MAX_NONLINEAR_VARIABLES:
+        obstacle = f"takes at most {_MAX_NONLINEAR_VARIABLES} variables"
     if wanted == "nonlinear" and obstacle:
         raise InputError(f"The nonlinear score {obstacle}. Leave some out, or use score='linear'.")
     skewed, piled_up = (found & may_rank for found in columns.skewed())
@@ -132,8 +137,11 @@ def choose_score(
         pair = suspected_curve(blocks, columns.was_set, graph, ~columns.is_discrete)
     if pair and obstacle:
         warn(
-            f"{' and '.join(names[list(pair)])} may not be related by a straight line, so the "
-            f"linear score may miss or add edges. The nonlinear score {obstacle}."
+            AssumptionWarning(
+                f"{' and '.join(names[list(pair)])} may not be related by a straight line, so the "
+                f"linear score may miss or add edges. The nonlinear score {obstacle}.",
+                names[list(pair)],
+            )
         )
     elif pair or is_nonlinear:
         # Curves explain skew that has additive noise around it; ranks would spoil that.
@@ -142,16 +150,22 @@ def choose_score(
         if pair and (pair := _confirmed_curve(bent, plain, columns, constraints, generator)):
             is_nonlinear = True
             warn(
-                f"{' and '.join(names[list(pair)])} are not related by a straight line, so "
-                "discovery uses score='nonlinear'. Its directions rest on the noise being "
-                "additive."
+                AssumptionWarning(
+                    f"{' and '.join(names[list(pair)])} are not related by a straight line, so "
+                    "discovery uses score='nonlinear'. Its directions rest on the noise being "
+                    "additive.",
+                    names[list(pair)],
+                )
             )
         if is_nonlinear:
             score, skewed = bent, piled_up
     if skewed.any():
         warn(
-            f"{listing(names[skewed])}: strongly skewed, so mapped to normal ranks. Pass "
-            "transform='none' to keep the values."
+            DataWarning(
+                f"{listing(names[skewed])}: strongly skewed, so mapped to normal ranks. Pass "
+                "transform='none' to keep the values.",
+                names[skewed],
+            )
         )
     return score, np.where(
         is_nonlinear | skewed | columns.is_category, np.nan, columns.values.std(0)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Data, as_dataset
-from elsewise.data.model_file import Saved, write_saved
-from elsewise.data.tables import write_table
 from elsewise.discovery.sampling import Graphs
 from elsewise.discovery.weights import Weights
 from elsewise.errors import check_count, check_level
+from elsewise.io.model_file import Saved, write_saved
+from elsewise.io.tables import write_table
 from elsewise.randomness import numpy_generator
 
 if TYPE_CHECKING:

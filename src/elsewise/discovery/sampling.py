@@ -8,24 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from elsewise.diagnostics import ApproximationWarning, ConvergenceWarning, warn
 from elsewise.discovery.constraints import Constraints
 from elsewise.discovery.exact import exact_posterior
 from elsewise.discovery.local_scores import Score, score_table
 from elsewise.discovery.mcmc import ParentSets, run_chain
 from elsewise.discovery.search import (
-    MOST_PARENTS,
+    MAX_PARENTS,
     best_given_order,
     random_order,
     search,
     toggled_score,
 )
-from elsewise.errors import InputError, warn
+from elsewise.errors import InputError
 from elsewise.progress import progress_bar
 
-MOST_VARIABLES = {"exact": 18, "mcmc": 200}
+MAX_VARIABLES = {"exact": 18, "mcmc": 200}
 _EXACT_BY_DEFAULT = 14
 _CHAINS, _SAMPLES_A_CHAIN = 4, 500
-_FEWEST_CANDIDATES, _SPARE_CANDIDATES = 10, 4
+_MIN_CANDIDATES, _SPARE_CANDIDATES = 10, 4
 _TOLERATED_DISAGREEMENT = 0.25
 
 
@@ -61,15 +62,19 @@ def sample_graphs(
 
 
 def warn_of_limits(graphs: Graphs) -> None:
-    if graphs.method == "mcmc" and graphs.best.sum(0).max() >= MOST_PARENTS:
+    if graphs.method == "mcmc" and graphs.best.sum(0).max() >= MAX_PARENTS:
         warn(
-            f"A variable reached MCMC's limit of {MOST_PARENTS} parents, so some of its edges may "
-            "be missing."
+            ApproximationWarning(
+                f"A variable reached MCMC's limit of {MAX_PARENTS} parents, so some of its edges may "
+                "be missing."
+            )
         )
     if graphs.disagreement > _TOLERATED_DISAGREEMENT:
         warn(
-            "The MCMC chains disagree: one edge's probability differs between them by "
-            f"{graphs.disagreement:.2f}. Treat the probabilities as rough, and compare seeds."
+            ConvergenceWarning(
+                "The MCMC chains disagree: one edge's probability differs between them by "
+                f"{graphs.disagreement:.2f}. Treat the probabilities as rough, and compare seeds."
+            )
         )
 
 
@@ -116,8 +121,8 @@ def _best(
 
 
 def _by_mcmc(score: Score, constraints: Constraints, generator: np.random.Generator) -> Graphs:
-    if constraints.required.sum(0).max() > MOST_PARENTS:
-        raise InputError(f"MCMC allows a variable at most {MOST_PARENTS} parents. Require fewer.")
+    if constraints.required.sum(0).max() > MAX_PARENTS:
+        raise InputError(f"MCMC allows a variable at most {MAX_PARENTS} parents. Require fewer.")
     starts = optima(score, constraints, generator)
     candidates = _candidates(score, constraints, starts)
     sets = ParentSets.of(candidates, _tables(score, constraints, candidates))
@@ -201,7 +206,7 @@ def _candidates(
     for child in variables:
         ranked = np.lexsort((-np.maximum(gain[:, child], gain[child]).round(6), -rank[:, child]))
         wanted = np.clip(
-            np.count_nonzero(rank[:, child]) + _SPARE_CANDIDATES, _FEWEST_CANDIDATES, MOST_PARENTS
+            np.count_nonzero(rank[:, child]) + _SPARE_CANDIDATES, _MIN_CANDIDATES, MAX_PARENTS
         )
         candidates.append(ranked[constraints.allowed[ranked, child]][:wanted])
     return candidates

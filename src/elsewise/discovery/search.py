@@ -6,7 +6,7 @@ import numpy as np
 from elsewise.discovery.constraints import Constraints
 from elsewise.discovery.local_scores import Score, compiled, local_score
 
-MOST_PARENTS = 15
+MAX_PARENTS = 15
 _IMPROVEMENT = 1e-6
 
 
@@ -68,7 +68,7 @@ def _grow_shrink(
             value = -np.inf
             if parents[other] and not required[other]:
                 value = toggled_score(score, node, parents, other)
-            elif available[other] and not parents[other] and len(listed) <= MOST_PARENTS:
+            elif available[other] and not parents[other] and len(listed) <= MAX_PARENTS:
                 listed[-1] = other
                 value = local_score(score, node, listed)
             if value > best:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from elsewise.data.kinds import Kind
-from elsewise.mechanisms.transforms import normal_log_density
+from elsewise.mechanisms.scalar.transforms import normal_log_density
 
 Parents = Mapping[str, Tensor]
 """Name to codes: float64 of shape (n,) for scalars, the user's own layout and range for arrays."""

@@ -9,8 +9,8 @@ from torch import Tensor
 from elsewise.data.kinds import Kind
 from elsewise.errors import InputError, listing
 from elsewise.mechanisms.base import Mechanism, Parents, Rows
-from elsewise.mechanisms.networks.features import ParentFeatures
-from elsewise.mechanisms.transforms import normal_log_density
+from elsewise.mechanisms.scalar.transforms import normal_log_density
+from elsewise.networks.features import ParentFeatures
 
 
 class LinearGaussian(Mechanism):

@@ -13,8 +13,8 @@ from elsewise.mechanisms import Mechanism
 from elsewise.queries.answers import Answer, interval
 from elsewise.queries.outcomes import Outcomes
 from elsewise.randomness import seeded
+from elsewise.scm.engine.worlds import Individuals
 from elsewise.scm.model import CausalModel
-from elsewise.scm.worlds import Individuals
 
 _VALUES_AT_ONCE = 2**22
 

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Data, Dataset
-from elsewise.data.graphs import GraphLike
-from elsewise.errors import InputError, check_known, warn
+from elsewise.diagnostics import ExtrapolationWarning, warn
+from elsewise.errors import InputError, check_known
+from elsewise.io.graphs import GraphLike
 from elsewise.queries.answers import Answer, interval, population_mean
 from elsewise.queries.outcomes import Outcomes, described
-from elsewise.scm.interventions import Do
+from elsewise.scm.engine.interventions import Do
 from elsewise.scm.model import CausalModel
 
 _CURVE_POINTS = 15
@@ -126,8 +127,10 @@ def dose_response(
             doubts[f"{dose:g}" if isinstance(dose, float) else dose] = caught[0].message
     if doubts:
         warn(
-            f"At {treatment} = {', '.join(map(str, doubts))} there is doubt. At the first: "
-            f"{next(iter(doubts.values()))}"
+            ExtrapolationWarning(
+                f"At {treatment} = {', '.join(map(str, doubts))} there is doubt. At the first: "
+                f"{next(iter(doubts.values()))}"
+            )
         )
     table = pd.DataFrame(means, pd.Index(doses, name=treatment))
     return Answer(

@@ -10,7 +10,7 @@ from elsewise.data.dataset import Data
 from elsewise.errors import InputError, check_known, listing
 from elsewise.queries.answers import Answer, population_mean
 from elsewise.queries.outcomes import Outcomes, described
-from elsewise.scm.interventions import Do
+from elsewise.scm.engine.interventions import Do
 from elsewise.scm.model import CausalModel
 
 

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 
 from elsewise.data.dataset import Data, Dataset
-from elsewise.data.kinds import Kind
-from elsewise.errors import InputError, check_count, check_known, check_level, warn
-from elsewise.scm.cohort import Cohort, observed_world, warn_of_low_sample_size
-from elsewise.scm.extrapolation import Extrapolation
-from elsewise.scm.fitting import missing_rows
-from elsewise.scm.interventions import Do
+from elsewise.data.kinds import Kind, missing_rows
+from elsewise.diagnostics import UncertaintyWarning, warn
+from elsewise.errors import InputError, check_count, check_known, check_level
+from elsewise.scm.engine.batch import Cohort, observed_world, warn_of_low_sample_size
+from elsewise.scm.engine.extrapolation import Extrapolation
+from elsewise.scm.engine.interventions import Do
+from elsewise.scm.engine.query import array_values
+from elsewise.scm.engine.worlds import World
 from elsewise.scm.model import CausalModel, checked_cases
-from elsewise.scm.pieces import array_values
-from elsewise.scm.worlds import World
 
-_ENTRIES, _MOST_DRAWS = 200_000, 200
-_MOST_ARRAY_VALUES = 2**26
+_ENTRIES, _MAX_DRAWS = 200_000, 200
+_MAX_ARRAY_VALUES = 2**26
 
 
 class Outcomes:
@@ -60,20 +60,22 @@ class Outcomes:
         members = len(model.state.members)
         if members == 1 and model.rows_used.any():
             warn(
-                "These intervals leave out the uncertainty of the fit itself. Fit with ensemble= "
-                "to include it."
+                UncertaintyWarning(
+                    "These intervals leave out the uncertainty of the fit itself. Fit with ensemble= "
+                    "to include it."
+                )
             )
         if draws is not None:
             check_count(draws, "draws")
         rows = model._with_readings(self.data)
         kinds = _relevant_kinds(model, rows, [outcome, *also])
-        room = _MOST_ARRAY_VALUES // max(1, len(rows) * array_values(kinds.values()))
-        usual = min(_MOST_DRAWS, max(min(members, 20), entries // len(rows)), max(1, room))
+        room = _MAX_ARRAY_VALUES // max(1, len(rows) * array_values(kinds.values()))
+        usual = min(_MAX_DRAWS, max(min(members, 20), entries // len(rows)), max(1, room))
         self.draws = draws or usual
         if self.draws > room:
             raise InputError(
                 f"This question holds every row's images or vectors for each draw, at most "
-                f"{_MOST_ARRAY_VALUES:,} values. Ask about fewer rows, or for fewer draws."
+                f"{_MAX_ARRAY_VALUES:,} values. Ask about fewer rows, or for fewer draws."
             )
         equations = [
             {name: own for name, own in member.items() if name in kinds}

@@ -7,13 +7,14 @@ from typing import Self
 import networkx as nx
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.graphs import causal_order
+from elsewise.data.kinds import Real
+from elsewise.graphs.order import causal_order
 from elsewise.mechanisms import LinearGaussian, Mechanism
 from elsewise.scm.fitting import Family, FitOptions, checked_choices, fit_families, frozen_kinds
 from elsewise.scm.model import CausalModel
 from elsewise.scm.state import ModelState, families_of
 
-_MOST_REPLICATES, _MOST_LINEAR_REPLICATES = 16, 50
+_MAX_REPLICATES, _MAX_LINEAR_REPLICATES = 16, 50
 
 
 class AveragedModel(CausalModel):
@@ -37,11 +38,11 @@ class AveragedModel(CausalModel):
             if (
                 family.name not in chosen
                 and family.name in linear
-                and kinds[family.name].name == "real"
+                and isinstance(kinds[family.name], Real)
                 and is_straight
             ):
-                return LinearGaussian(), min(uses + 1, _MOST_LINEAR_REPLICATES)
-            replicates = 1 if kinds[family.name].is_array else min(uses + 1, _MOST_REPLICATES)
+                return LinearGaussian(), min(uses + 1, _MAX_LINEAR_REPLICATES)
+            replicates = 1 if kinds[family.name].is_array else min(uses + 1, _MAX_REPLICATES)
             return chosen.get(family.name), replicates
 
         uses = Counter(family for graph in graphs for family in families_of(graph))

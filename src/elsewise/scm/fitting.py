@@ -15,19 +15,20 @@ import torch
 from elsewise.data.dataset import Dataset, warn_of_guessed_kinds
 from elsewise.data.kinds import Kind
 from elsewise.data.large_arrays import row_slices
-from elsewise.errors import InputError, check_count, check_known, listing, warn
+from elsewise.diagnostics import MissingDataWarning, warn
+from elsewise.errors import InputError, check_count, check_known, listing
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import Rows
 from elsewise.mechanisms.catalogue import SAVEABLE, default_mechanism
 from elsewise.progress import progress_bar
 from elsewise.randomness import derived_seed, seeded
-from elsewise.scm.checkpoint import Checkpoint
-from elsewise.scm.splitting import Splitter
-from elsewise.scm.support import Support
-from elsewise.scm.training import Trainer, share_of
-from elsewise.scm.workers import Workers
+from elsewise.scm.engine.support import Support
+from elsewise.training.checkpoint import Checkpoint
+from elsewise.training.distributed import Workers
+from elsewise.training.splits import Splitter
+from elsewise.training.trainer import Trainer, share_of
 
-_FEWEST_ROWS = 5
+_MIN_ROWS = 5
 
 
 class Family(NamedTuple):
@@ -210,9 +211,9 @@ def _usable_rows(
     for family in families:
         usable = np.logical_and.reduce([present[name] for name in (family.name, *family.parents)])
         positions = np.flatnonzero(usable & ~was_set[family.name].to_numpy())
-        if len(positions) < _FEWEST_ROWS:
+        if len(positions) < _MIN_ROWS:
             raise InputError(
-                f"{family.name!r} has {len(positions)} usable rows and needs {_FEWEST_ROWS}: rows "
+                f"{family.name!r} has {len(positions)} usable rows and needs {_MIN_ROWS}: rows "
                 "where it and its parents are present, and no experiment set it."
             )
         rows[family] = Rows(
@@ -220,8 +221,10 @@ def _usable_rows(
         )
     if gaps := [f"{name} {np.sum(~seen)}" for name, seen in present.items() if not seen.all()]:
         warn(
-            f"Missing cells: {', '.join(gaps)}. Each mechanism is fitted on the rows where its "
-            "variable and parents are all present (see .rows_used). That is biased if a value's "
-            "absence depends on the variable being modelled or on its effects."
+            MissingDataWarning(
+                f"Missing cells: {', '.join(gaps)}. Each mechanism is fitted on the rows where its "
+                "variable and parents are all present (see .rows_used). That is biased if a value's "
+                "absence depends on the variable being modelled or on its effects."
+            )
         )
     return rows

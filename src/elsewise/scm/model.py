@@ -9,21 +9,22 @@ import pandas as pd
 import torch
 
 from elsewise.data.dataset import Data, Dataset, as_dataset
-from elsewise.data.graphs import GraphLike, as_graph
 from elsewise.data.kinds import Kind
 from elsewise.data.large_arrays import allocate
-from elsewise.data.model_file import Saved, write_saved
-from elsewise.errors import InputError, check_count, check_known, listing, warn
+from elsewise.diagnostics import ApproximationWarning, UncertaintyWarning, warn
+from elsewise.errors import InputError, check_count, check_known, listing
 from elsewise.extras import require
+from elsewise.io.graphs import GraphLike, as_graph
+from elsewise.io.model_file import Saved, write_saved
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import take
 from elsewise.randomness import seeded
-from elsewise.scm.cohort import Cohort, observed_world, warn_of_low_sample_size
-from elsewise.scm.extrapolation import Extrapolation
-from elsewise.scm.interventions import Do, Interventions, parse_do
-from elsewise.scm.pieces import Collector, Pieces, row_ranges
+from elsewise.scm.engine.batch import Cohort, observed_world, warn_of_low_sample_size
+from elsewise.scm.engine.extrapolation import Extrapolation
+from elsewise.scm.engine.interventions import Do, Interventions, parse_do
+from elsewise.scm.engine.query import Collector, Pieces, row_ranges
+from elsewise.scm.engine.worlds import World, at
 from elsewise.scm.state import ModelState, families_of
-from elsewise.scm.worlds import World, at
 
 
 class Counterfactuals(Dataset):
@@ -124,13 +125,17 @@ class CausalModel:
         uncertain = self._sources_of_chance(result, drawn, actions)
         if draws is None and uncertain:
             warn(
-                "This is one draw among many possible answers, because of "
-                f"{' and '.join(uncertain)}. Pass draws= (--draws) to see their spread."
+                UncertaintyWarning(
+                    "This is one draw among many possible answers, because of "
+                    f"{' and '.join(uncertain)}. Pass draws= (--draws) to see their spread."
+                )
             )
         elif draws is not None and draws > 1 and not uncertain:
             warn(
-                "All draws are identical: these rows have one answer in one model. "
-                "Fit with ensemble= (--ensemble) to add parameter uncertainty."
+                UncertaintyWarning(
+                    "All draws are identical: these rows have one answer in one model. "
+                    "Fit with ensemble= (--ensemble) to add parameter uncertainty."
+                )
             )
         return result
 
@@ -163,7 +168,11 @@ class CausalModel:
         ]
         for name, mechanism in self.mechanisms.items():
             if mechanism.density_caveat:
-                warn(f"The log density of {name!r} is {mechanism.density_caveat}.")
+                warn(
+                    ApproximationWarning(
+                        f"The log density of {name!r} is {mechanism.density_caveat}.", [name]
+                    )
+                )
         return pd.DataFrame(torch.cat(pieces).numpy(), data.index, list(self.kinds))
 
     def can_set(self, name: str) -> bool:

@@ -13,7 +13,7 @@ from torch import Tensor
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import Parents
 from elsewise.randomness import seeded
-from elsewise.scm.worlds import Equations
+from elsewise.scm.engine.worlds import Equations
 
 
 def pyro_model(equations: Equations) -> Callable[..., dict[str, Tensor]]:

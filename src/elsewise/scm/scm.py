@@ -7,9 +7,11 @@ from typing import Self
 import networkx as nx
 
 from elsewise.data.dataset import Data, as_dataset
-from elsewise.data.graphs import GraphLike, as_graph, causal_order, graph_text
-from elsewise.data.kinds import Kind
+from elsewise.data.kinds import Real
 from elsewise.errors import check_count
+from elsewise.graphs.order import causal_order
+from elsewise.graphs.text import graph_text
+from elsewise.io.graphs import GraphLike, as_graph
 from elsewise.mechanisms import Function, Mechanism
 from elsewise.scm.fitting import (
     FitOptions,
@@ -91,7 +93,7 @@ class SCM(CausalModel):
         )
 
     def _written_down(self) -> ModelState:
-        kinds = dict.fromkeys(causal_order(self._graph), Kind("real"))
+        kinds = dict.fromkeys(causal_order(self._graph), Real())
         fitted = {
             family: Fitted([built(self._chosen[family.name], family, kinds)], 0, None)
             for family in families_of(self._graph)

@@ -10,16 +10,16 @@ import pandas as pd
 import torch
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.graphs import causal_order
 from elsewise.data.kinds import Kind
-from elsewise.data.model_file import Saved
 from elsewise.errors import InputError, check_known, listing
+from elsewise.graphs.order import causal_order
+from elsewise.io.model_file import Saved
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.catalogue import SAVEABLE
+from elsewise.scm.engine.support import Support
+from elsewise.scm.engine.worlds import Equations
 from elsewise.scm.fitting import Family, Fitted, built
-from elsewise.scm.support import Support
-from elsewise.scm.training import settle
-from elsewise.scm.worlds import Equations
+from elsewise.training.trainer import settle
 
 _FINGERPRINTS = 256
 

@@ -9,8 +9,9 @@ import pandas as pd
 from scipy import special, stats
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.graphs import as_graph, causal_order
 from elsewise.extras import require
+from elsewise.graphs.order import causal_order
+from elsewise.io.graphs import as_graph
 from elsewise.simulate.strokes import Handwriting
 from elsewise.simulate.tables import Equation, KnownSCM
 

@@ -8,16 +8,16 @@ from matplotlib.figure import Figure
 from elsewise.queries.answers import Answer
 from elsewise.views.style import BLUE, GREY, literal, panels
 
-_MOST_LABELS = 30
+_MAX_LABELS = 30
 
 
 def draw_answer(answer: Answer) -> Figure:
     table = answer.table
     if "variable" in table.index.names:
         table = table.loc[
-            table.index.unique(0)[: max(1, _MOST_LABELS // table.index.unique(1).size)]
+            table.index.unique(0)[: max(1, _MAX_LABELS // table.index.unique(1).size)]
         ]
-    is_crowded = len(table) > _MOST_LABELS and "variable" not in table.index.names
+    is_crowded = len(table) > _MAX_LABELS and "variable" not in table.index.names
     figure, ((axes,),) = panels(
         1, 1, 6.4, 3.6 if answer.is_curve or is_crowded else 1.5 + 0.3 * len(table)
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from elsewise.data.kinds import Kind
+from elsewise.data.kinds import Count, Kind
 from elsewise.views.style import BLUE, GREY, literal, panels
 
 
@@ -28,7 +28,7 @@ def draw_histograms(
         if kind.has_labels:
             bins = np.arange(len(kind.labels) + 1) - 0.5
             panel.set_xticks(range(len(kind.labels)), map(literal, kind.labels), size=8)
-        elif kind.name == "count":
+        elif isinstance(kind, Count):
             bins = np.arange(low, high + 2, max(1, (high - low) // 30)).round() - 0.5
         panel.hist(seen, bins, density=True, color=GREY, alpha=0.6, label="observed")
         panel.hist(

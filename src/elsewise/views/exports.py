@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from elsewise.data.files import write_atomically
-from elsewise.data.graphs import write_graph
 from elsewise.discovery.posterior import GraphPosterior
+from elsewise.io.files import write_atomically
+from elsewise.io.graphs import write_graph
 from elsewise.views.notebook import posterior_sections
 from elsewise.views.page import write_page
 from elsewise.views.style import png

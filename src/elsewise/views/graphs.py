@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
-from elsewise.data.graphs import causal_order
+from elsewise.graphs.order import causal_order
 from elsewise.views.style import BLUE, INK, literal, panels
 
 _LARGEST_ANNOTATED = 14
-_MOST_SKIPPING_EDGES = 3
+_MAX_SKIPPING_EDGES = 3
 
 
 def layered_positions(graph: nx.DiGraph) -> dict[str, tuple[float, float]]:
@@ -41,7 +41,7 @@ def graph_positions(graph: nx.DiGraph) -> dict[str, tuple[float, float]]:
     """Layers, unless many edges would have to skip one."""
     positions = layered_positions(graph)
     skipping = sum(positions[cause][1] - positions[effect][1] > 1 for cause, effect in graph.edges)
-    return ring_positions(graph) if skipping > _MOST_SKIPPING_EDGES else positions
+    return ring_positions(graph) if skipping > _MAX_SKIPPING_EDGES else positions
 
 
 def draw_graph(graph: nx.DiGraph) -> Figure:

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.writers import labelled_frame
-from elsewise.discovery.latent.posterior import LatentPosterior
 from elsewise.discovery.posterior import GraphPosterior
+from elsewise.io.writers import labelled_frame
+from elsewise.latent.posterior import LatentPosterior
 from elsewise.queries.answers import Answer
 from elsewise.scm.model import CausalModel
 from elsewise.views.data import draw_images

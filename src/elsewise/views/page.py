@@ -8,7 +8,7 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from elsewise.data.files import write_atomically
+from elsewise.io.files import write_atomically
 from elsewise.views.style import data_url
 
 

@@ -1,0 +1,133 @@
+"""A variable's kind, from its values and what the user declared."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from elsewise.data.kinds import (
+    KINDS,
+    Bounded,
+    Categorical,
+    Image,
+    Kind,
+    OrderedLabels,
+    Ordinal,
+    Vector,
+    as_numbers,
+    plain_labels,
+)
+from elsewise.errors import InputError, listing, unknown_name
+
+MAX_ORDINAL_INTEGERS = 20
+MAX_LABELS = 256
+# A bounded kind is declared by its range.
+_NAMES = [name for name, kind in KINDS.items() if kind is not Bounded]
+
+
+def column_kind(variable: str, column: pd.Series, declared: Any = None) -> Kind:
+    if isinstance(declared, Kind):
+        return declared
+    if isinstance(declared, Ordinal):
+        dtype = _labelled(variable, column, Categorical).dtype
+        return OrderedLabels(labels=declared.labels, dtype=dtype)
+    if isinstance(declared, tuple | list):
+        return _bounded(variable, declared)
+    name = _inferred_name(variable, column) if declared is None else declared
+    if name not in _NAMES:
+        raise unknown_name(name, _NAMES, f"the kinds that {variable!r} can have")
+    kind = KINDS[name]
+    if kind.is_array:
+        raise InputError(f"{variable!r} is a column of single values. Pass a {name} in arrays=.")
+    return _labelled(variable, column, kind) if kind.has_labels else kind()
+
+
+def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
+    if isinstance(declared, Kind):
+        return declared
+    kind = Vector if array.ndim == 2 else Image
+    if declared not in (None, kind.name):
+        raise InputError(
+            f"{variable!r} has shape {array.shape}, so its kind is {kind.name!r}, not {declared!r}. "
+            "Vectors are (n, D); images are (n, H, W) or (n, H, W, C)."
+        )
+    if kind.spatial_axes and array.dtype.kind != "f":
+        if array.dtype.kind == "b":
+            return kind(low=0, high=1, shape=array.shape[1:], dtype="bool")
+        limits = np.iinfo(array.dtype)
+        low: float = 0 if array.dtype.kind == "u" or array.min(initial=0) >= 0 else limits.min
+        return kind(low=low, high=limits.max, shape=array.shape[1:], dtype=array.dtype.name)
+    low, high = (float(end.reduce(array, None, initial=0)) for end in (np.fmin, np.fmax))
+    return kind(
+        low=0 if low >= 0 else -math.inf,
+        high=1 if kind.spatial_axes and low >= 0 and high <= 1 else math.inf,
+        shape=array.shape[1:],
+        dtype=array.dtype.name if array.dtype.kind == "f" else "float64",
+    )
+
+
+def _inferred_name(variable: str, column: pd.Series) -> str:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "ordinal" if column.dtype.ordered else "categorical"
+    present = column.dropna().infer_objects()
+    if present.dtype.kind == "b":
+        return "categorical"
+    if present.dtype.kind in "OUS" and present.size:
+        _refuse_doubtful_text(variable, present)
+        return "categorical"
+    numbers = as_numbers(variable, present)
+    whole = numbers.size and np.isfinite(numbers).all() and (numbers == np.rint(numbers)).all()
+    if whole and len(pd.unique(numbers)) <= MAX_ORDINAL_INTEGERS:
+        return "ordinal"
+    return "positive" if (numbers >= 0).all() else "real"
+
+
+def _refuse_doubtful_text(variable: str, present: pd.Series) -> None:
+    counts = present.astype(str).value_counts()
+    is_number = np.asarray(pd.to_numeric(counts.index, errors="coerce").notna())
+    declare = f"declare it with kinds={{{variable!r}: 'categorical'}}"
+    if counts[is_number].sum() > len(present) / 2 and not is_number.all():
+        raise InputError(
+            f"{variable!r} is mostly numbers, but also holds {listing(counts.index[~is_number], 3)}"
+            f". Correct those cells or make them NaN, or {declare}."
+        )
+    if len(counts) > max(MAX_ORDINAL_INTEGERS, len(present) / 2):
+        raise InputError(
+            f"{variable!r} is text with {len(counts)} different values in {len(present)} rows, "
+            f"like an ID. Leave it out, convert it to numbers, or {declare}."
+        )
+
+
+def _labelled(variable: str, column: pd.Series, kind: type[Kind]) -> Kind:
+    present = column.dropna()
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    in_order = is_category and column.dtype.ordered and kind.is_ordered
+    labels = plain_labels(column.dtype.categories if in_order else present.unique())
+    if not all(isinstance(label, str | int | float) for label in labels):
+        raise InputError(
+            f"{variable!r} has labels that are neither text nor numbers. Convert them."
+        )
+    if len(labels) > MAX_LABELS:
+        raise InputError(
+            f"{variable!r} has {len(labels)} categories; the limit is {MAX_LABELS}. "
+            "Merge rare ones, or leave it out."
+        )
+    if not in_order:
+        if kind.is_ordered and any(isinstance(label, str) for label in labels):
+            raise InputError(
+                f"The order of {variable!r}'s labels is unknown. Give it: "
+                f"kinds={{{variable!r}: ew.Ordinal([lowest, ..., highest])}}."
+            )
+        labels = tuple(sorted(labels, key=lambda label: (isinstance(label, str), label)))
+    return kind(labels=labels, dtype=str(column.dtype))
+
+
+def _bounded(variable: str, bounds: Any) -> Kind:
+    numeric = len(bounds) == 2 and all(isinstance(end, int | float | np.number) for end in bounds)
+    if not numeric or not bounds[0] < bounds[1]:
+        raise InputError(
+            f"The range of {variable!r} must be (low, high) with low < high, not {bounds!r}. "
+            "For labels in order, use ew.Ordinal([...])."
+        )
+    return Bounded(low=float(bounds[0]), high=float(bounds[1]))

@@ -1,0 +1,113 @@
+"""The explorer's routes, and the guards that keep them to this machine's user."""
+
+import base64
+import hashlib
+import re
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Literal
+
+import uvicorn
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.trustedhost import TrustedHostMiddleware
+from fastapi.responses import HTMLResponse, JSONResponse
+from pydantic import BaseModel
+
+from elsewise.errors import InputError, MissingExtra
+from elsewise.explorer.session import Session
+from elsewise.views.page import rendered
+
+MAX_BYTES = 10_000_000
+_MEDIA_TYPES = {"csv": "text/csv", "png": "image/png", "npz": "application/octet-stream"}
+
+
+class Question(BaseModel, extra="forbid"):
+    case: int
+    do: dict[str, bool | int | float | str | None] = {}
+    draws: int | None = None
+
+
+def make_app(session: Session) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    page = rendered("explorer.html")
+    description = session.describe() | {"most_upload_bytes": MAX_BYTES}
+
+    @app.get("/")
+    def front_page() -> Response:
+        return HTMLResponse(page, headers={"Content-Security-Policy": _policy(page)})
+
+    @app.get("/api/model")
+    def model() -> Any:
+        return description
+
+    @app.get("/api/cases")
+    def cases(
+        start: Annotated[int, Query(ge=0)] = 0, count: Annotated[int, Query(ge=1, le=100)] = 24
+    ) -> Any:
+        return session.cases(start, count)
+
+    @app.post("/api/uploads")
+    async def upload(request: Request, name: Annotated[str, Query(max_length=255)]) -> Any:
+        return await run_in_threadpool(session.upload, name, await request.body())
+
+    @app.post("/api/counterfactual")
+    def counterfactual(question: Question) -> Response:
+        return JSONResponse(session.answer(question.case, question.do, question.draws))
+
+    @app.post("/api/export/{ending}")
+    def export(ending: Literal["csv", "png", "npz"], question: Question) -> Response:
+        content = session.export(question.case, question.do, question.draws, ending)
+        return Response(content, media_type=_MEDIA_TYPES[ending])
+
+    for refusal in (InputError, MissingExtra):
+        app.add_exception_handler(refusal, lambda _, error: _error(400, str(error)))
+    app.add_exception_handler(RequestValidationError, _malformed)
+    app.middleware("http")(_guard)
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+    return app
+
+
+def serve(session: Session, port: int, announce: Callable[[str], None]) -> None:
+    """Until Ctrl-C. Port 0 takes any free one."""
+    server = uvicorn.Server(uvicorn.Config(make_app(session), log_level="warning", ws="none"))
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise InputError(f"Cannot use port {port} ({error}). Choose another --port.") from error
+    with listener:
+        # Connections inherit this. Without it each reply waits 40 ms for an acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        announce(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        server.run([listener])
+
+
+async def _guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+    own_origin = f"http://{request.headers['host']}"
+    if request.headers.get("origin", own_origin) != own_origin:
+        return _error(403, "Requests from other sites are refused.")
+    if "transfer-encoding" in request.headers:
+        return _error(411, "Send the body whole, with a Content-Length.")
+    if int(request.headers.get("content-length", 0)) > MAX_BYTES:
+        return _error(413, f"The limit on an upload is {MAX_BYTES / 1e6:g} MB. Shrink the image.")
+    return await answer(request)
+
+
+def _error(status: int, message: str) -> Response:
+    return JSONResponse({"error": message}, status)
+
+
+def _malformed(_: Request, error: Any) -> Response:
+    first = error.errors()[0]
+    return _error(400, f"{' '.join(map(str, first['loc']))}: {first['msg']}.")
+
+
+def _policy(page: str) -> str:
+    """The browser may run the page's own script and no other, and reach only this server."""
+    (script,) = re.findall(r"<script>(.*)</script>", page, re.DOTALL)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
+        "img-src data:; connect-src 'self'; frame-ancestors 'none'"
+    )

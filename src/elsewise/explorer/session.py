@@ -1,0 +1,190 @@
+"""What the explorer's routes answer, as plain data."""
+
+import functools
+import io
+import itertools
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from elsewise.data.dataset import Dataset
+from elsewise.data.kinds import Image, Kind
+from elsewise.errors import InputError
+from elsewise.explorer import pictures
+from elsewise.explorer.case import Case, Snapshot, comparison
+from elsewise.io.tables import table_text
+from elsewise.scm.engine.interventions import Do
+from elsewise.scm.engine.query import array_values
+from elsewise.scm.model import CausalModel, checked_cases
+from elsewise.scm.scm import SCM
+from elsewise.views.data import draw_images
+from elsewise.views.graphs import graph_positions
+from elsewise.views.style import png
+
+_USUAL_DRAWS, _MAX_DRAWS = 100, 1000
+_MAX_ARRAY_VALUES = 2**24
+_KEPT_CASES, _KEPT_UPLOADS = 8, 32
+_FAINTEST_EDGE = 0.05
+
+
+class Session:
+    """A case's id is its position in the data. Uploads take the numbers after those."""
+
+    def __init__(self, model: CausalModel, data: Dataset, title: str) -> None:
+        self.data = checked_cases(model, data)
+        self.model, self.title, self.kinds = model, title, model.kinds
+        for name in self.kinds.keys() & data.names:
+            self.kinds[name].encode(name, data[name])
+        self.image = next(
+            (name for name, kind in self.kinds.items() if isinstance(kind, Image)), None
+        )
+        room = _MAX_ARRAY_VALUES // max(1, array_values(self.kinds.values()))
+        self.most_draws = max(1, min(_MAX_DRAWS, room))
+        self.usual_draws = min(_USUAL_DRAWS, self.most_draws)
+        self._uploads: dict[int, Dataset] = {}
+        self._upload_ids = itertools.count(len(data))
+        self._case = functools.lru_cache(_KEPT_CASES)(self._recovered)
+        self._lock = threading.Lock()
+        # Data that does not suit the model is refused here, before the page opens.
+        self.answer(0, {}, None)
+
+    def describe(self) -> dict[str, Any]:
+        graphs = self.model.state.graphs
+        uses = Counter(edge for graph in graphs for edge in graph.edges)
+        is_given = isinstance(self.model, SCM)
+        places = graph_positions(self.model.graph)
+        return {
+            "title": self.title,
+            "cases": len(self.data),
+            "takes_uploads": self.image is not None,
+            "draws": self.usual_draws,
+            "most_draws": self.most_draws,
+            "variables": [
+                {"name": name, "kind": kind.name, "position": places[name]} | self._control(name)
+                for name, kind in self.kinds.items()
+            ],
+            "edges": [
+                {"cause": cause, "effect": effect, "probability": None if is_given else share}
+                for (cause, effect), count in uses.items()
+                if (share := count / len(graphs)) >= _FAINTEST_EDGE
+            ],
+        }
+
+    def cases(self, start: int, count: int) -> list[dict[str, Any]]:
+        positions = range(len(self.data))[start : start + count]
+        return [self._entry(position, self.data, position) for position in positions]
+
+    def upload(self, file_name: str, content: bytes) -> dict[str, Any]:
+        if self.image is None:
+            raise InputError("This model has no image, so it takes no uploads.")
+        with self._one_at_a_time() as doubts:
+            pixels = pictures.uploaded(self.kinds[self.image], file_name, content)
+            row = Dataset(pd.DataFrame(index=[file_name]), arrays={self.image: pixels[None]})
+            self._uploads[case := next(self._upload_ids)] = row
+            self._uploads.pop(case - _KEPT_UPLOADS, None)
+        return self._entry(case, row, 0) | {"warnings": doubts}
+
+    def answer(self, case: int, do: Do, draws: int | None) -> dict[str, Any]:
+        own, after, doubts = self._asked(case, do, draws)
+        table = comparison(self.kinds, own.factual, after)
+        return {
+            "variables": {
+                name: row.dropna().to_dict() | {"outside": name in after.outside}
+                for name, row in table.iterrows()
+            },
+            "arrays": {
+                name: pictures.shown(self.kinds[name], own.factual.arrays[name], values)
+                for name, values in after.arrays.items()
+            },
+            "label": str(own.index[0]),
+            "inferred": own.inferred,
+            "warnings": doubts,
+        }
+
+    def export(self, case: int, do: Do, draws: int | None, ending: str) -> bytes:
+        own, after, _ = self._asked(case, do, draws)
+        before = own.factual
+        if ending == "csv":
+            table = comparison(self.kinds, before, after)
+            table.insert(0, "set", [do.get(name) is not None for name in table.index])
+            return table_text(table.reset_index()).encode()
+        if ending == "npz":
+            content, arrays = io.BytesIO(), dict[str, Any]()
+            for world, snapshot in (("factual", before), ("counterfactual", after)):
+                for name, codes in snapshot.draws.items():
+                    arrays[f"{world} {name}"] = np.array(self.kinds[name].decode(codes).tolist())
+                arrays |= {f"{world} {name}": array for name, array in snapshot.arrays.items()}
+            np.savez_compressed(content, **arrays)
+            return content.getvalue()
+        if self.image is None:
+            raise InputError("This model has no image. Export csv or npz.")
+        first, second = (snapshot.arrays[self.image][None] for snapshot in (before, after))
+        rows = [
+            ("factual", first),
+            ("counterfactual", second),
+            ("difference", 1.0 * second - first),
+        ]
+        figure = draw_images(rows, differences=[2])
+        figure.set_size_inches(4.2, 8)
+        return png(figure)
+
+    def _asked(self, case: int, do: Do, draws: int | None) -> tuple[Case, Snapshot, list[str]]:
+        if draws is not None and not 1 <= draws <= self.most_draws:
+            raise InputError(f"draws must lie between 1 and {self.most_draws}, not {draws}.")
+        with self._one_at_a_time() as doubts:
+            own, lasting = self._case(case, draws or self.usual_draws)
+            after = own.under(do)
+        return own, after, lasting + doubts
+
+    def _recovered(self, case: int, draws: int) -> tuple[Case, list[str]]:
+        if not (0 <= case < len(self.data) or case in self._uploads):
+            raise InputError(
+                f"There is no case {case}. The data has {len(self.data):,}, and the last "
+                f"{_KEPT_UPLOADS} uploads are kept."
+            )
+        row = self._uploads[case] if case in self._uploads else self.data[case : case + 1]
+        with _gathered_warnings() as doubts:
+            return Case(self.model, row, draws), doubts
+
+    @contextmanager
+    def _one_at_a_time(self) -> Iterator[list[str]]:
+        # Seeds and warning filters belong to the whole process.
+        with self._lock, _gathered_warnings() as doubts:
+            yield doubts
+
+    def _entry(self, case: int, data: Dataset, row: int) -> dict[str, Any]:
+        entry: dict[str, Any] = {"id": case, "label": str(data.index[row]), "thumbnail": None}
+        if self.image is not None and self.image in data:
+            entry["thumbnail"] = pictures.thumbnail(self.kinds[self.image], data[self.image][row])
+        return entry
+
+    def _control(self, name: str) -> dict[str, Any]:
+        kind: Kind = self.kinds[name]
+        control: dict[str, Any] = {"settable": self.model.can_set(name) and not kind.is_array}
+        if kind.has_labels:
+            return control | {"labels": kind.labels}
+        if kind.is_array:
+            return control
+        trained = self.model.state.ranges.get(name)
+        # A model that was written down, not fitted, has no training range.
+        low, high = trained or np.quantile(self.model.sample(1000)[name], [0, 1]).tolist()
+        margin = (high - low) / 5 or 1
+        slider = [max(kind.low, low - margin), min(kind.high, high + margin)]
+        return control | {"training_range": trained, "slider_range": slider}
+
+
+@contextmanager
+def _gathered_warnings() -> Iterator[list[str]]:
+    """The list is filled on leaving."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        yield messages
+    messages += dict.fromkeys(
+        str(own.message) for own in caught if issubclass(own.category, UserWarning)
+    )

@@ -1,0 +1,1 @@
+"""Causal graphs: their text and their order."""

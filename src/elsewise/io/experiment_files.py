@@ -1,0 +1,59 @@
+"""Observations with experiments on hidden variables, from an NPZ file or an image folder."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from elsewise.data.dataset import Dataset
+from elsewise.data.large_arrays import npz_entry
+from elsewise.errors import InputError, listing
+from elsewise.io.readers import read, reading
+
+
+def read_experiments(path: Path, **options: Any) -> Dataset:
+    """The observation as "x" or "image", and a column of set values for each hidden variable."""
+    if path.is_dir():
+        data = read(path, **options)
+        values = data.to_frame()
+        return Dataset(values, arrays={"image": data["image"]}, intervened=values.notna())
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"Hidden variables need an .npz file or an image folder, not {path.name}.")
+    with reading(path), np.load(path, allow_pickle=False) as file:
+        key = "x" if "x" in file else "image"
+        if absent := [name for name in (key, "names", "intervened") if name not in file]:
+            raise InputError(
+                f"{path.name} lacks {listing(absent)}. It needs x or image, names and intervened, "
+                "and may have values."
+            )
+        x, names, mask = npz_entry(path, key), file["names"].astype(str).ravel(), file["intervened"]
+        values = file.get("values", np.full(mask.shape, np.nan))
+    if not mask.shape == values.shape == (*x.shape[:1], len(names)):
+        raise InputError(
+            f"In {path.name}, intervened {mask.shape} and values {values.shape} must have one row "
+            f"for each of the {x.shape[:1]} observations and one column for each of the "
+            f"{len(names)} names."
+        )
+    was_set = pd.DataFrame(mask, columns=names)
+    return Dataset(
+        pd.DataFrame(values, columns=names).where(mask != 0),
+        arrays={"x" if x.ndim == 2 else "image": x},
+        intervened=was_set,
+    )
+
+
+def read_latent_cases(path: Path, **options: Any) -> Dataset:
+    """Cases for a latent model: a file made for discovery, or any other with the observation."""
+    if path.suffix.lower() == ".npz":
+        with reading(path), np.load(path, allow_pickle=False) as file:
+            if "names" in file:
+                return read_experiments(path)
+    data = read(path, **options)
+    values = data.to_frame()
+    if path.is_dir() and options.get("intervened") is None:
+        # Empty cells mark the convention of discovery; a full column is one of readings.
+        return Dataset(
+            values, arrays={"image": data["image"]}, intervened=values.notna() & values.isna().any()
+        )
+    return data

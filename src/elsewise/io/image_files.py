@@ -1,0 +1,109 @@
+"""One image file to an array and back, at its own depth."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from elsewise.errors import InputError
+from elsewise.extras import require
+
+MAX_PIXELS = 50_000_000
+_VOLUMES = (".dcm", ".dicom", ".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
+_PNG_DEPTH_OFFSET = 24
+_CONVERT = "Export one 2-D slice a case as 16-bit PNG or TIFF."
+
+
+def read_image(path: Path) -> np.ndarray:
+    """(H, W) or (H, W, C), upright. Its size is checked before it is decoded."""
+    if path.name.lower().endswith(_VOLUMES):
+        raise InputError(f"{path.name} is DICOM, NIfTI or another volume format. {_CONVERT}")
+    reader = _read_tiff if path.suffix.lower() in (".tif", ".tiff") else _read_with_pillow
+    try:
+        pixels, orientation = reader(path)
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise _too_large(path) from error
+    except (OSError, ValueError, SyntaxError, RuntimeError, IndexError) as error:
+        raise InputError(
+            f"{path} is corrupt or not a PNG, JPEG or TIFF image ({error}). Replace it."
+        ) from error
+    # EXIF orientations 1 to 8, as a transpose and two flips.
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    down = -1 if orientation in (3, 4, 7, 8) else 1
+    across = -1 if orientation in (2, 3, 6, 7) else 1
+    return pixels[::down, ::across]
+
+
+def write_image(stem: Path, pixels: np.ndarray) -> Path:
+    """PNG where Pillow holds the depth, else TIFF. Returns the path with its ending."""
+    channels = pixels.shape[2:]
+    if (pixels.dtype == np.uint8 and channels in ((), (2,), (3,), (4,))) or (
+        pixels.dtype == np.uint16 and not channels
+    ):
+        path = stem.with_name(f"{stem.name}.png")
+        Image.fromarray(pixels).save(path)
+        return path
+    path = stem.with_name(f"{stem.name}.tiff")
+    photometric = "rgb" if channels in ((3,), (4,)) else "minisblack"
+    planes = "contig" if channels > (1,) else None
+    require("tifffile", "files").imwrite(path, pixels, photometric=photometric, planarconfig=planes)
+    return path
+
+
+def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    planes = np.moveaxis(np.atleast_3d(pixels), 2, 0).astype(np.float32)
+    result = np.dstack(
+        [
+            np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR))
+            for plane in planes
+        ]
+    )
+    result = result if pixels.dtype.kind == "f" else np.rint(result)
+    return result.reshape(height, width, *pixels.shape[2:]).astype(pixels.dtype)
+
+
+def _too_large(path: Path) -> InputError:
+    return InputError(f"{path} has over {MAX_PIXELS:,} pixels. Shrink or crop it first.")
+
+
+def _read_with_pillow(path: Path) -> tuple[np.ndarray, int]:
+    quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+    with quiet, Image.open(path, formats=["PNG", "JPEG"]) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise _too_large(path)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        # Pillow would silently drop the low byte of 16-bit colour.
+        if image.format == "PNG" and not image.mode.startswith("I"):
+            content = path.read_bytes()
+            if content[_PNG_DEPTH_OFFSET] == 16:
+                return require("imagecodecs", "files").png_decode(content), orientation
+        plain_mode = {
+            "1": "L",
+            "CMYK": "RGB",
+            "P": "RGBA" if image.has_transparency_data else "RGB",
+        }
+        return np.asarray(image.convert(plain_mode.get(image.mode, image.mode))), orientation
+
+
+def _read_tiff(path: Path) -> tuple[np.ndarray, int]:
+    with require("tifffile", "files").TiffFile(path) as file:
+        series, page = file.series[0], file.pages[0]
+        if len(file.series) > 1 or series.axes not in ("YX", "YXS", "SYX", "CYX"):
+            raise InputError(
+                f"{path.name} is a stack or volume of shape {series.shape}. {_CONVERT}"
+            )
+        if page.imagewidth * page.imagelength > MAX_PIXELS:
+            raise _too_large(path)
+        pixels = series.asarray()
+        if page.photometric.name == "PALETTE":
+            pixels = (page.colormap.T[pixels] >> 8).astype(np.uint8)
+        elif page.photometric.name == "MINISWHITE" and pixels.dtype.kind != "f":
+            pixels = ~pixels
+        orientation = int(page.tags.valueof("Orientation", 1))
+        return pixels if series.axes.startswith("Y") else np.moveaxis(pixels, 0, 2), orientation

@@ -1,0 +1,77 @@
+"""A folder of images beside a table that names them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from elsewise.data.large_arrays import allocate
+from elsewise.errors import InputError, check_count, listing
+from elsewise.io.image_files import read_image, resized
+from elsewise.progress import progress_bar
+
+LONGEST_SIDE = 1024
+
+
+def find_metadata(folder: Path, name: str | Path) -> Path:
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}. Check the path and split.")
+    for path in (folder / name, *folder.iterdir(), Path(name)):
+        if (
+            path.is_file()
+            and path.name.casefold() == Path(name).name.casefold()
+            and (path != Path(name) or path.parent.name)
+        ):
+            return path
+    splits = sorted(path.parent.name for path in folder.glob(f"*/{Path(name).name}"))
+    remedy = (
+        f"Choose a split= (--split): {listing(splits)}."
+        if splits
+        else "Name its table with metadata= (--metadata)."
+    )
+    raise InputError(f"{folder} has no {name} and no Morpho-MNIST files. {remedy}")
+
+
+def read_images(folder: Path, names: pd.Index, resize: int | tuple[int, int] | None) -> np.ndarray:
+    """All images in one array, which is mapped from a temporary file when it is large."""
+    size = [] if resize is None else np.resize(resize, 2).tolist()
+    for side in size:
+        check_count(side, "resize")
+        _check_side(side, "resize asks for")
+    paths = [folder / str(name).replace("\\", "/") for name in names]
+    if absent := [name for name, path in zip(names, paths, strict=True) if not path.is_file()]:
+        raise InputError(
+            f"{folder} lacks the listed files {listing(absent)}. Add them, or remove their rows."
+        )
+    images = None
+    with progress_bar("Reading images") as report:
+        for position, path in enumerate(paths):
+            pixels = read_image(path)
+            pixels = resized(pixels, *size) if size else pixels
+            if images is None:
+                _check_side(max(pixels.shape[:2]), f"{path.name} has")
+                images = allocate((len(paths), *pixels.shape), pixels.dtype)
+            _check_alike(paths[0], images[0], path, pixels)
+            images[position] = pixels
+            report(position / len(paths))
+    assert images is not None
+    return images
+
+
+def _check_side(side: int, subject: str) -> None:
+    if side > LONGEST_SIDE:
+        raise InputError(
+            f"{subject} a side of {side} pixels; the limit is {LONGEST_SIDE}. Use a smaller "
+            "resize= (--resize)."
+        )
+
+
+def _check_alike(first_path: Path, first: np.ndarray, path: Path, pixels: np.ndarray) -> None:
+    if (first.shape, first.dtype) != (pixels.shape, pixels.dtype):
+        remedy = "Convert them to one colour mode and depth."
+        if first.shape[:2] != pixels.shape[:2]:
+            remedy = "Bring them to one size with resize= (--resize)."
+        raise InputError(
+            f"{first_path.name} is {first.shape} {first.dtype}, but {path.name} is {pixels.shape} "
+            f"{pixels.dtype}. {remedy}"
+        )

@@ -1,0 +1,106 @@
+"""An SCM over the hidden variables, with the observation as a child of them all."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from elsewise.data.dataset import Dataset
+from elsewise.data.kinds import missing_rows
+from elsewise.diagnostics import IdentificationWarning, warn
+from elsewise.errors import InputError
+from elsewise.io.model_file import Saved
+from elsewise.latent.experiments import observation_name
+from elsewise.latent.recovery import Reader
+from elsewise.scm.engine.interventions import Do, Interventions
+from elsewise.scm.model import CausalModel
+from elsewise.scm.state import ModelState
+
+
+class Hidden:
+    """How to read the hidden variables, and which of them may be set."""
+
+    def __init__(
+        self, names: Sequence[str], reader: Reader, identified: np.ndarray, has_units: np.ndarray
+    ) -> None:
+        self.names, self.reader = list(names), reader
+        self.identified = pd.Series(identified, self.names)
+        self.has_units = pd.Series(has_units, self.names)
+        self.observation = observation_name(reader.kind)
+
+    def encode(self, x: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(
+            self.reader(self.reader.kind.encode(self.observation, x)), columns=self.names
+        )
+
+    def check(self, do: Do) -> None:
+        for name in (name for name in self.names if name in do):
+            if not self.identified[name]:
+                raise InputError(
+                    f"{name!r} is not identified, so setting it has no known meaning. Add an "
+                    "experiment that sets it."
+                )
+            if not self.has_units[name] and do[name] is not None:
+                warn(
+                    IdentificationWarning(
+                        f"{name!r} has no known units or sign: do is read on the standardised scale "
+                        "of .encode(). Set it to varying known values to give it units.",
+                        [name],
+                    )
+                )
+
+    def to_saved(self) -> Saved:
+        saved = self.reader.to_saved()
+        saved.description |= {
+            "names": self.names,
+            "identified": self.identified.tolist(),
+            "has_units": self.has_units.tolist(),
+        }
+        return saved
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "Hidden":
+        about = saved.description
+        return cls(
+            about["names"],
+            Reader.from_saved(saved),
+            np.array(about["identified"]),
+            np.array(about["has_units"]),
+        )
+
+
+class LatentModel(CausalModel):
+    """Wherever a row has its observation, hidden values that are not given are read off it."""
+
+    def __init__(self, state: ModelState, hidden: Hidden) -> None:
+        super().__init__(state)
+        self.hidden = hidden
+
+    def can_set(self, name: str) -> bool:
+        return super().can_set(name) and bool(self.hidden.identified.get(name, True))
+
+    def _actions(self, do: Do | None, index: pd.Index) -> Interventions:
+        self.hidden.check(do if isinstance(do, Mapping) else {})
+        return super()._actions(do, index)
+
+    def _with_readings(self, data: Dataset) -> Dataset:
+        observation = self.hidden.observation
+        if observation not in data:
+            return data
+        x, frame = self.hidden.reader.kind.encode(observation, data[observation]), data.to_frame()
+        readings = self.hidden.encode(x)
+        readings[missing_rows(x)] = np.nan
+        for name in (name for name in readings if name in self.kinds):
+            given = self.kinds[name].encode(name, frame[name]) if name in frame else np.nan
+            frame[name] = np.where(np.isnan(given), readings[name], given)
+        was_set = data.intervened.filter(items=[*frame, observation])
+        return Dataset(frame, arrays={observation: x}, intervened=was_set)
+
+    def _to_saved(self) -> Saved:
+        saved = super()._to_saved()
+        saved.add_part("hidden", self.hidden.to_saved())
+        return saved
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> "LatentModel":
+        return cls(ModelState.from_saved(saved, {}), Hidden.from_saved(saved.part("hidden")))

@@ -1,0 +1,80 @@
+"""A conditional variational autoencoder."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from elsewise.data.kinds import Kind
+from elsewise.errors import check_count
+from elsewise.mechanisms.array.base import ArrayMechanism
+from elsewise.mechanisms.array.predictor import training_steps
+from elsewise.mechanisms.base import Parents, Rows, Stage
+from elsewise.mechanisms.scalar.transforms import normal_log_density
+from elsewise.networks.conditional import conditional_network, embedder
+from elsewise.networks.encoders import ArrayEncoder, hidden_matrices, perceptron
+
+# Fixed, because a learned spread shrinks until the code swallows what the parents should explain.
+_DECODER_SPREAD = 0.5
+
+
+class ConditionalVAE(ArrayMechanism):
+    """value = decoder(code, parents) + residual, where the code is the encoder's mean.
+
+    Args:
+        latent_size: The length of the code.
+    """
+
+    density_caveat = "a lower bound (the ELBO), estimated from one draw"
+
+    def __init__(self, latent_size: int = 32) -> None:
+        check_count(latent_size, "latent_size")
+        super().__init__(latent_size=latent_size)
+
+    def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
+        super().build(name, kind, parents)
+        self.code_size, self.residual_size = self.settings["latent_size"], self.size
+        self.summarise = ArrayEncoder(kind, 128)
+        self.posterior = perceptron(128 + self.features.size, 128, 2 * self.code_size)
+        self.embed = embedder(self.code_size + self.features.size)
+        self.decoder = conditional_network(self.shape, outputs=1, reads_input=False)
+
+    def generator_stage(self, rows: int) -> Stage:
+        modules = self.generator_modules()
+        matrices = hidden_matrices(modules, without=(self.decoder.head, self.posterior[-1]))
+        return Stage(self.loss, modules, training_steps(rows, 25), 64, 1e-3, matrices, heavy=True)
+
+    def loss(self, rows: Rows) -> Tensor:
+        return -self._log_density(rows.value, rows.parents) / self.size
+
+    def _posterior(self, standard: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        summary = self.summarise(self.standardise.scaling.users_layout(standard))
+        mean, log_spread = self.posterior(torch.cat([summary, features], 1)).float().chunk(2, 1)
+        return mean, log_spread.clamp(-8, 2)
+
+    def _mean(self, code: Tensor, features: Tensor) -> Tensor:
+        return self.decoder(None, self.embed(torch.cat([code, features], 1)))
+
+    def _encode(self, value: Tensor, parents: Parents) -> Tensor:
+        standard, features = self.standard(value, parents), self.features(parents, len(value))
+        code, _ = self._posterior(standard, features)
+        return torch.cat([code, (standard - self._mean(code, features)).flatten(1)], 1)
+
+    def _decode(self, noise: Tensor, parents: Parents) -> Tensor:
+        code, residual = noise.split([self.code_size, self.residual_size], 1)
+        mean = self._mean(code, self.features(parents, len(noise)))
+        return self._restored(mean + residual.reshape(mean.shape), parents)
+
+    def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
+        standard, features = self.standard(value, parents), self.features(parents, len(value))
+        mean, log_spread = self._posterior(standard, features)
+        code = mean + log_spread.exp() * torch.randn_like(mean)
+        misfit = (standard - self._mean(code, features)) / _DECODER_SPREAD
+        fit = (normal_log_density(misfit) - math.log(_DECODER_SPREAD)).flatten(1).sum(1)
+        divergence = ((mean**2 + (2 * log_spread).exp() - 1) / 2 - log_spread).sum(1)
+        return (
+            fit
+            - divergence
+            + self.standardise.log_determinant(self.features.plain(parents, len(value)))
+        )

@@ -1,0 +1,143 @@
+"""What the mechanisms for vectors and images share."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from elsewise.data.kinds import Kind
+from elsewise.errors import InputError
+from elsewise.mechanisms.array.predictor import Predictor
+from elsewise.mechanisms.base import Mechanism, Parents, Rows, Stage, take
+from elsewise.networks.conditioning import ConditionalScaling
+from elsewise.networks.encoders import network_shape, rows_per_chunk
+from elsewise.networks.features import ParentFeatures
+
+_VALUES_FOR_STATISTICS = 2**23
+_PREDICTOR_SHARE = 0.08
+
+
+class ArrayMechanism(Mechanism):
+    """Noise is a flat float32 row: `code_size` standard normals, then a residual.
+
+    The residual is whatever the network cannot reproduce of an observation. It is zero in a new
+    sample; keeping it in a counterfactual makes a tiny intervention give a tiny change.
+    """
+
+    kinds = ("image", "vector")
+    code_size: int
+    residual_size: int
+
+    def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
+        super().build(name, kind, parents)
+        self.shape = network_shape(kind)
+        self.size = math.prod(self.shape)
+        self.features = ParentFeatures(parents)
+        self.standardise = ConditionalScaling(kind, self.features.plain_size)
+        scalars = {parent: own for parent, own in parents.items() if not own.is_array}
+        self.predictor = Predictor(kind, scalars) if scalars else None
+
+    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+        self.features.start(train)
+        sample = train.at_most(max(64, _VALUES_FOR_STATISTICS // self.size))
+        self.standardise.start(sample.value, self.features.of(sample))
+        if self.predictor is not None:
+            self.predictor.start(train)
+
+    def stages(self, rows: int) -> list[Stage]:
+        reader = [] if self.predictor is None else [self.predictor.stage(rows, _PREDICTOR_SHARE)]
+        return [*reader, self.generator_stage(rows)]
+
+    def generator_stage(self, rows: int) -> Stage:
+        raise NotImplementedError
+
+    def generator_modules(self) -> nn.Module:
+        return nn.ModuleList(module for module in self.children() if module is not self.predictor)
+
+    def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
+        if self.predictor is not None:
+            self.predictor.calibrate(held_out.at_most(500))
+
+    def sample_noise(self, count: int) -> Tensor:
+        return nn.functional.pad(torch.randn(count, self.code_size), (0, self.residual_size))
+
+    def noise_log_prob(self, noise: Tensor) -> Tensor:
+        return super().noise_log_prob(noise[:, : self.code_size])
+
+    def without_residual(self, noise: Tensor) -> Tensor:
+        return nn.functional.pad(noise[:, : self.code_size], (0, self.residual_size))
+
+    def generate(self, noise: Tensor, parents: Parents) -> Tensor:
+        return self._bounded(self._in_chunks(self._decode, noise, parents))
+
+    def trial_edit(self, rows: Rows, parents: Parents) -> Tensor:
+        """For use within a fit, which one overflow must not end: such values stay as they are."""
+        noise = self.abduct(rows.value, rows.parents)
+        edited = self._in_chunks(self._decode, noise, parents).to(rows.device)
+        return edited.where(edited.isfinite(), rows.value).clamp(self.kind.low, self.kind.high)
+
+    def quantile(self, normal: Tensor, parents: Parents) -> Tensor:
+        return self.generate(self.sample_noise(len(normal)), parents)
+
+    def abduct(self, value: Tensor, parents: Parents) -> Tensor:
+        return self._in_chunks(self._encode, value, parents)
+
+    def log_prob(self, value: Tensor, parents: Parents) -> Tensor:
+        return self._in_chunks(self._log_density, value, parents).double()
+
+    def evidence(self, value: Tensor) -> Callable[[Tensor, Parents], Tensor]:
+        # A likelihood over hundreds of pixels would put all weight on one candidate.
+        predictor = self.predictor
+        if predictor is None or len(predictor.targets) < len(self.parent_kinds):
+            raise InputError(
+                f"The parents of {self.name!r} cannot be inferred from it, because one of them is "
+                "an image or a vector. Give all of its parents in those rows."
+            )
+        outputs = self._in_chunks(predictor.encoder, value)
+        by_name = dict(zip(predictor.targets, outputs.split(predictor.sizes, 1), strict=True))
+        return lambda rows, parents: predictor.log_ratio(take(by_name, rows), parents)
+
+    def standard(self, value: Tensor, parents: Parents) -> Tensor:
+        """What the networks see: channels first, without what the parents explain linearly."""
+        return self.standardise(value, self.features.plain(parents, len(value)))
+
+    def _in_chunks(
+        self, function: Callable[..., Tensor], tensor: Tensor, *parents: Parents
+    ) -> Tensor:
+        device, size = self.features.centre.device, rows_per_chunk(self.kind)
+        results = []
+        for start in range(0, max(1, len(tensor)), size):
+            rows = slice(start, start + size)
+            given = (
+                {name: value[rows].to(device) for name, value in own.items()} for own in parents
+            )
+            results.append(function(tensor[rows].to(device), *given).cpu())
+        return torch.cat(results)
+
+    def _bounded(self, value: Tensor) -> Tensor:
+        if not value.isfinite().all():
+            raise InputError(
+                f"The network for {self.name!r} overflowed. Ask about parents nearer the training "
+                "data."
+            )
+        return value.clamp_(self.kind.low, self.kind.high)
+
+    def _restored(self, standard: Tensor, parents: Parents) -> Tensor:
+        value = self.standardise.inverse(standard, self.features.plain(parents, len(standard)))
+        return value if self.kind.dtype in ("float64", "int32", "int64") else value.float()
+
+    def _dequantised(self, value: Tensor) -> Tensor:
+        """Whole-number pixels spread over their bins, so that they have a density."""
+        return (
+            value if self.kind.dtype.startswith("float") else value + torch.rand_like(value) - 0.5
+        )
+
+    def _encode(self, value: Tensor, parents: Parents) -> Tensor:
+        raise NotImplementedError
+
+    def _decode(self, noise: Tensor, parents: Parents) -> Tensor:
+        raise NotImplementedError
+
+    def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
+        raise NotImplementedError

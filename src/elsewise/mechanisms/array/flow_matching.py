@@ -1,0 +1,232 @@
+"""The default mechanism for images and vectors."""
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+from time import monotonic
+
+import torch
+from torch import Tensor, nn
+
+from elsewise.data.kinds import Categorical, Image, Kind, Vector
+from elsewise.errors import check_count
+from elsewise.mechanisms.array.base import ArrayMechanism
+from elsewise.mechanisms.array.distillation import Distillation
+from elsewise.mechanisms.array.predictor import training_steps
+from elsewise.mechanisms.base import Parents, Rows, Stage
+from elsewise.mechanisms.scalar.transforms import normal_log_density
+from elsewise.networks.conditional import UNet, conditional_network, embedder
+from elsewise.networks.editor import Editor
+from elsewise.networks.encoders import hidden_matrices
+from elsewise.networks.landmarks import Landmarks
+
+_FREQUENCIES = (0.5, 1.0, 2.0, 4.0)
+_LARGEST_EXACT_TRACE = 8
+_TRIAL_GUIDANCE, _MAX_GUIDANCE = 0.25, 0.35
+
+
+class FlowMatching(ArrayMechanism):
+    """Conditional flow matching (Lipman et al. 2023): dx/dt = v(x, t, parents), noise to data.
+
+    Generation takes Euler steps. Abduction walks back from the observation and records, at each
+    step, what the forward step would miss; those residuals are part of the noise. The round trip
+    is therefore exact, and a counterfactual integrates only the *difference* of two velocities,
+    which a few steps do well.
+
+    An imperfect flow leaves some of the old parents in an image's noise, so its edits fall short.
+    Guidance lengthens that difference, by as much as held-out images need. It travels as the last
+    entry of the residual, and so leaves new samples alone.
+
+    An image's counterfactuals are then distilled into one pass of a second network. It answers
+    them if it reproduces the flow's edits of held-out images.
+
+    Args:
+        steps: Euler steps. By default 8 for images and 48 for vectors.
+        distil: False leaves all the training, and every answer, to the flow.
+    """
+
+    density_caveat = "an estimate, by integrating the flow's divergence"
+    guidance: Tensor
+    is_distilled: Tensor
+
+    def __init__(self, steps: int | None = None, distil: bool = True) -> None:
+        if steps is not None:
+            check_count(steps, "steps")
+        super().__init__(steps=steps, distil=distil)
+
+    def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
+        super().build(name, kind, parents)
+        is_image = isinstance(kind, Image)
+        self.steps = self.settings["steps"] or (8 if is_image else 48)
+        self.code_size, self.residual_size = self.size, self.steps * self.size + 1
+        # An image's steps shorten towards the data, where its fine detail is decided.
+        times = (1 - torch.linspace(1, 0, self.steps + 1) ** (1.5 if is_image else 1)).tolist()
+        self.schedule = [(start, end - start) for start, end in pairwise(times)]
+        self.register_buffer("guidance", torch.zeros(()))
+        self.data_spread = 0.7 if is_image else 1.0
+        self.embed = embedder(self.features.size + 2 * len(_FREQUENCIES) + 1)
+        self.network = conditional_network(self.shape, outputs=2)
+        self.landmarks = None
+        if isinstance(self.network, UNet):
+            self.landmarks = Landmarks(self.features.size, self.network)
+        # More pixels give an image's layout away under more noise, so training moves there.
+        # Moved further than this, it would leave the steps near the data untrained.
+        pixels = min(max(math.prod(self.shape[1:]), 28**2), 64**2)
+        self.time_centre = 0.8 - math.log(pixels / 28**2)
+        self.batch_size = min(64, max(8, 2**18 // self.size)) if is_image else 256
+        distils = self.settings["distil"] and is_image and parents
+        self.editor = Editor(self.shape, self.features.size) if distils else None
+        self.register_buffer("is_distilled", torch.tensor(False))
+
+    def stages(self, rows: int) -> list[Stage]:
+        if self.editor is None:
+            return super().stages(rows)
+        last = Distillation(self, self.editor, self.batch_size).stage(rows)
+        return [*super().stages(rows), last]
+
+    def generator_stage(self, rows: int) -> Stage:
+        modules = nn.ModuleList([self.features, self.embed, self.network])
+        modules.extend([] if self.landmarks is None else [self.landmarks])
+        matrices = hidden_matrices(modules, without=(self.network.head, self.network.stem))
+        steps = training_steps(rows, 30)
+        return Stage(
+            self.loss,
+            modules,
+            steps,
+            self.batch_size,
+            3e-3,
+            matrices,
+            heavy=True,
+            conclude=self._calibrate_guidance,
+        )
+
+    def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
+        super().finish(train, held_out, deadline)
+        if self.editor is not None:
+            distillation = Distillation(self, self.editor, self.batch_size)
+            self.is_distilled.fill_(distillation.has_succeeded(held_out))
+
+    @property
+    def can_carry(self) -> bool:
+        return bool(self.is_distilled)
+
+    def carry(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
+        def edit(chunk: Tensor, old: Parents, new: Parents) -> Tensor:
+            assert self.editor is not None
+            features = (self.features(own, len(chunk)) for own in (old, new))
+            return self._restored(self.editor(self.standard(chunk, old), *features), new)
+
+        return self._bounded(self._in_chunks(edit, value, parents, new_parents))
+
+    def _calibrate_guidance(self, held_out: Rows, deadline: float) -> None:
+        if isinstance(self.kind, Vector) or self.predictor is None:
+            return
+        predictor, misses = self.predictor, []
+        edited = [
+            name for name, kind in predictor.targets.items() if not isinstance(kind, Categorical)
+        ]
+        edited = edited or list(predictor.targets)
+
+        def reading(images: Tensor) -> Tensor:
+            outputs = predictor(images.to(held_out.device))
+            parts = (outputs[name] for name in edited)
+            return torch.cat([own.softmax(1) if own.shape[1] > 1 else own for own in parts], 1)
+
+        took = 0.0
+        for rows in held_out.at_most(192).batches(max(2, 2**15 // self.size)):
+            if (started := monotonic()) + 1.5 * took > deadline:
+                break
+            # Each image is given its neighbour's parents, and should then read like that neighbour.
+            swapped = {**rows.parents, **{name: rows.parents[name].roll(1) for name in edited}}
+            wanted, trials = reading(rows.value).roll(1, 0), []
+            for guidance in (0.0, _TRIAL_GUIDANCE):
+                self.guidance.fill_(guidance)
+                trials.append(reading(self.trial_edit(rows, swapped)) - wanted)
+            misses.append(torch.stack([*trials, wanted - reading(rows.value)]))
+            took = monotonic() - started
+        self.guidance.zero_()
+        if misses:
+            plain, guided, asked = torch.cat(misses, 1)
+            shortfall, gain = -(plain * asked).sum(), ((guided - plain) * asked).sum()
+            if gain > 0:
+                self.guidance.fill_((_TRIAL_GUIDANCE * shortfall / gain).clamp(0, _MAX_GUIDANCE))
+
+    def loss(self, rows: Rows) -> Tensor:
+        data = self.standard(rows.value, rows.parents) * self.data_spread
+        noise = torch.randn_like(data)
+        time = torch.sigmoid(self.time_centre + 1.5 * torch.randn(len(data), device=data.device))
+        point = torch.lerp(noise, data, self._per_row(time))
+        velocity = self._velocity(point, time, self.features(rows.parents, len(data)))
+        return (velocity - (data - noise)).square().flatten(1).mean(1)
+
+    def _velocity(self, point: Tensor, time: Tensor | float, features: Tensor) -> Tensor:
+        time = torch.as_tensor(time, dtype=point.dtype, device=point.device).expand(len(point))
+        angles = math.pi * time[:, None].sqrt() * time.new_tensor(_FREQUENCIES)
+        embedding = self.embed(
+            torch.cat([features, angles.sin(), angles.cos(), 2 * time[:, None] - 1], 1)
+        )
+        time = self._per_row(time)
+        variance = (time * self.data_spread) ** 2 + (1 - time) ** 2
+        scaled = point / variance.sqrt()
+        # The exact answer for Gaussian data, plus a correction. Its gate passes each value
+        # straight through, which a network of patches could not.
+        gaussian = point * (time * self.data_spread**2 - (1 - time)) / variance
+        hints = () if self.landmarks is None else (self.landmarks(features, embedding),)
+        offset, gate = self.network(scaled, embedding, *hints).chunk(2, 1)
+        return gaussian + offset + gate * scaled
+
+    def _encode(self, value: Tensor, parents: Parents) -> Tensor:
+        features = self.features(parents, len(value))
+        # At t = 1 the noise averages out, so the velocity is the point itself.
+        point = velocity = self.standard(value, parents) * self.data_spread
+        guidance, residuals = self.guidance.expand(len(value)), []
+        for time, length in reversed(self.schedule):
+            point = point - length * velocity
+            later, velocity = velocity, self._velocity(point, time, features)
+            residuals.append(length * (later - self._push(guidance, time) * velocity))
+        return torch.cat(
+            [torch.stack([point, *residuals[::-1]], 1).flatten(1), guidance[:, None]], 1
+        )
+
+    def _decode(self, noise: Tensor, parents: Parents) -> Tensor:
+        features = self.features(parents, len(noise))
+        point, *residuals = noise[:, :-1].unflatten(1, (-1, *self.shape)).unbind(1)
+        for (time, length), residual in zip(self.schedule, residuals, strict=True):
+            velocity = self._push(noise[:, -1], time) * self._velocity(point, time, features)
+            point = point + length * velocity + residual
+        return self._restored(point / self.data_spread, parents)
+
+    def _push(self, guidance: Tensor, time: float) -> Tensor:
+        return self._per_row(1 + guidance * (0.5 + time))
+
+    def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
+        features = self.features(parents, len(value))
+        point = self.standard(self._dequantised(value), parents) * self.data_spread
+        total = self.standardise.log_determinant(self.features.plain(parents, len(value)))
+        total = total + self.size * math.log(self.data_spread)
+        # Midpoint steps that shorten towards the data, where the flow is stiffest.
+        times = (1 - torch.linspace(0, 1, 17) ** 2).tolist()
+        for start, end in pairwise(times):
+            middle = point + (end - start) / 2 * self._velocity(point, start, features)
+            velocity, divergence = self._with_divergence(middle, (start + end) / 2, features)
+            point, total = point + (end - start) * velocity, total + (end - start) * divergence
+        return total + normal_log_density(point).flatten(1).sum(1)
+
+    def _with_divergence(
+        self, point: Tensor, time: float, features: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if self.size <= _LARGEST_EXACT_TRACE:
+            probes = torch.eye(self.size).view(self.size, 1, *self.shape).expand(-1, *point.shape)
+        else:
+            probes = torch.randn(1, *point.shape).sign()
+        with torch.enable_grad():
+            point = point.detach().requires_grad_()
+            velocity = self._velocity(point, time, features)
+            terms = [
+                torch.autograd.grad(velocity, point, probe, retain_graph=True)[0] * probe
+                for probe in probes.to(point.device)
+            ]
+        return velocity.detach(), torch.stack(terms, 1).flatten(1).sum(1)
+
+    def _per_row(self, values: Tensor) -> Tensor:
+        return values.view(-1, *[1] * len(self.shape))

@@ -1,0 +1,130 @@
+"""What the parents explain of an array in closed form, taken out before any network sees it."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from elsewise.data.kinds import Kind, Vector
+from elsewise.networks.encoders import ArrayScaling
+
+_EXPLAINED_BRIGHTNESS, _EXPLAINED_POSE = 0.8, 0.7
+_EMPTY_BORDER = 0.1
+
+
+def _with_intercept(x: Tensor) -> Tensor:
+    return torch.cat([x.new_ones(len(x), 1), x], 1)
+
+
+def _least_squares(x: Tensor, y: Tensor) -> Tensor:
+    design = _with_intercept(x)
+    return torch.linalg.pinv(design.T @ design, hermitian=True, rtol=1e-10) @ design.T @ y.double()
+
+
+def _explaining(x: Tensor, y: Tensor, share: float) -> Tensor:
+    """Least-squares weights for the columns of `y` that they explain well; zeros elsewhere."""
+    weights = _least_squares(x, y)
+    return weights * ((y - _with_intercept(x) @ weights).var(0) < (1 - share) * y.var(0))
+
+
+def _centred_axis(images: Tensor, axis: int) -> Tensor:
+    size = images.shape[axis]
+    return torch.arange(size, device=images.device) - (size - 1) / 2
+
+
+def _poses(images: Tensor) -> Tensor:
+    """From each image's moments: how far down it sits, how far right, and how much it leans."""
+    mass = images.abs().sum(1).double() + 1e-9
+    mass = mass / mass.sum((1, 2), keepdim=True)
+    rows, columns = _centred_axis(mass, 1)[:, None], _centred_axis(mass, 2)
+    down, right = ((mass * place).sum((1, 2)) for place in (rows, columns))
+    lean = ((mass * rows * columns).sum((1, 2)) - down * right) / (
+        (mass * rows**2).sum((1, 2)) - down**2 + 1e-6
+    )
+    return torch.stack([down, right, lean], 1)
+
+
+def _shifted(images: Tensor, distance: Tensor, axis: int) -> Tensor:
+    """Sinc interpolation round a circle, which loses nothing: the opposite shift undoes it."""
+    frequencies = torch.fft.rfftfreq(images.shape[axis], device=images.device)
+    frequencies = frequencies.where(frequencies < 0.5, 0).view(-1, *[1] * (3 - axis))
+    turn = torch.exp(-2j * math.pi * frequencies * distance.float())
+    return torch.fft.irfft(
+        torch.fft.rfft(images.float(), dim=axis) * turn, images.shape[axis], axis
+    )
+
+
+class ConditionalScaling(nn.Module):
+    """Takes out the effects of the parents that are linear in their features.
+
+    A vector loses its trend. An image is divided by the brightness of its foreground and, on an
+    empty background, moved and sheared to a standard pose: each only if the parents explain it
+    well. Those effects then come out exact, and the network spends itself on the rest.
+    """
+
+    weights: Tensor
+    limits: Tensor
+    leftover: Tensor
+    pose: Tensor
+
+    def __init__(self, kind: Kind, features: int) -> None:
+        super().__init__()
+        self.scaling = ArrayScaling(kind)
+        self.is_vector = isinstance(kind, Vector)
+        outputs = kind.shape[0] if self.is_vector else 1
+        self.register_buffer("weights", torch.zeros(1 + features, outputs, dtype=torch.float64))
+        self.register_buffer("limits", torch.ones(2, dtype=torch.float64))
+        self.register_buffer("leftover", torch.ones(outputs, dtype=torch.float64))
+        self.register_buffer("pose", torch.zeros(1 + features, 3, dtype=torch.float64))
+
+    def start(self, values: Tensor, x: Tensor) -> None:
+        self.scaling.start(values)
+        scaled = self.scaling(values)
+        if len(x) < 5 * len(self.weights):
+            return
+        if self.is_vector:
+            self.weights = _least_squares(x, scaled)
+            self.leftover = (scaled - _with_intercept(x) @ self.weights).std(0).clamp(min=1e-5)
+            return
+        size = scaled.abs().flatten(1)
+        foreground = size.where(size >= size.amax(1, keepdim=True) / 10, math.nan)
+        brightness = torch.cat(
+            [chunk.nanquantile(0.85, 1, keepdim=True) for chunk in foreground.split(16)]
+        )
+        self.weights = _explaining(x, brightness / brightness.mean(), _EXPLAINED_BRIGHTNESS)
+        if self.weights.any():
+            self.limits = self.limits.new_tensor([0.1, 10.0])
+        border = torch.cat([scaled[:, :, [0, -1]].flatten(), scaled[..., [0, -1]].flatten()])
+        if border.abs().mean() < _EMPTY_BORDER * size.mean():
+            self.pose = _explaining(x, _poses(scaled), _EXPLAINED_POSE)
+
+    def forward(self, values: Tensor, x: Tensor) -> Tensor:
+        offset, gain = self._affine(x)
+        standard = ((self.scaling(values) - offset) / gain).float()
+        if not self.pose.any():
+            return standard
+        down, across = self._displacements(standard, x)
+        return _shifted(_shifted(standard, -down, 2), -across, 3)
+
+    def inverse(self, standard: Tensor, x: Tensor) -> Tensor:
+        if self.pose.any():
+            down, across = self._displacements(standard, x)
+            standard = _shifted(_shifted(standard, across, 3), down, 2)
+        offset, gain = self._affine(x)
+        return self.scaling.inverse(standard * gain + offset)
+
+    def log_determinant(self, x: Tensor) -> Tensor:
+        """Of `forward`, for each row."""
+        log_spread = (self._affine(x)[1] * self.scaling.spread).log()
+        return -log_spread.expand(len(x), *self.scaling.shape).flatten(1).sum(1)
+
+    def _affine(self, x: Tensor) -> tuple[Tensor | float, Tensor]:
+        trend = _with_intercept(x) @ self.weights
+        if self.is_vector:
+            return trend, self.leftover
+        return 0.0, trend.clamp(self.limits[0], self.limits[1])[..., None, None]
+
+    def _displacements(self, images: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Of each image downwards, and of each of its rows to the right."""
+        down, right, lean = (_with_intercept(x) @ self.pose).T[..., None, None, None]
+        return down, right + lean * _centred_axis(images, 2)[:, None]

@@ -1,0 +1,160 @@
+"""Posterior draws of a row's missing values, by adaptive importance sampling.
+
+Each missing value is steered by one standard normal. A Gaussian proposal over those is refitted,
+row by row, to its best-weighted particles until the weights are even enough. Given the values,
+every mechanism recovers its own noise, so this is the posterior over the noise too.
+"""
+
+import math
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from elsewise.errors import InputError, listing
+from elsewise.scm.engine.worlds import Equations, World, is_missing
+
+_MIN_PARTICLES = 512
+_PARTICLES_AT_ONCE = 2**17
+_MAX_ROUNDS = 12
+_PRIOR_SHARE = 0.1
+
+
+def complete(
+    equations: Equations, observed: World, draws: int, labels: pd.Index
+) -> tuple[World, Tensor]:
+    """`draws` copies of the rows, one after another, and each row's effective sample size.
+
+    A missing value with no evidence below it stays NaN: its posterior is its prior.
+    The effective sample size is infinite in a row that needed no sampling.
+    """
+    hidden = _hidden(equations, observed)
+    count = len(next(iter(observed.is_set.values())))
+    sizes = torch.full((count,), math.inf, dtype=torch.float64)
+    if not hidden and draws == 1:
+        return observed, sizes
+    world = observed[torch.arange(count).repeat(draws)]
+    if not hidden:
+        return world, sizes
+    pattern = torch.stack(list(hidden.values()), 1)
+    todo = pattern.any(1).nonzero()[:, 0]
+    # Rows that miss the same variables go together, which keeps each proposal small.
+    todo = todo[pattern[todo].unique(dim=0, return_inverse=True)[1].argsort(stable=True)]
+    particles = max(_MIN_PARTICLES, 4 * draws, 64 * int(pattern.sum(1).max()))
+    widest = max(observed.values[name][0].numel() for name in hidden)
+    for rows in todo.split(max(1, _PARTICLES_AT_ONCE // (particles * widest))):
+        masks = {name: mask[rows] for name, mask in hidden.items() if mask[rows].any()}
+        values, weights = _Sampler(equations, observed[rows], masks, particles).run()
+        if (impossible := ~weights.isfinite().all(1)).any():
+            raise InputError(
+                f"No values of {listing(masks)} explain what is seen in rows "
+                f"{listing(labels[rows[impossible].numpy()])}. Check those rows, or give the "
+                "values."
+            )
+        sizes[rows] = 1 / weights.square().sum(1)
+        picks = torch.multinomial(weights, draws, replacement=True)
+        for name, value in values.items():
+            by_draw = world.values[name].unflatten(0, (draws, count))
+            by_draw[:, rows] = value[torch.arange(len(rows)), picks.T].to(by_draw)
+    return world, sizes
+
+
+def _hidden(equations: Equations, observed: World) -> dict[str, Tensor]:
+    """For each variable, the rows where it is missing and something observed depends on it."""
+    missing = {name: is_missing(value) for name, value in observed.values.items()}
+    informs = {name: torch.zeros_like(mask) for name, mask in missing.items()}
+    for name in reversed(list(equations)):
+        for parent in equations[name].parent_kinds:
+            informs[parent] |= ~observed.is_set[name] & (~missing[name] | informs[name])
+    return {name: mask for name in equations if (mask := missing[name] & informs[name]).any()}
+
+
+class _Sampler:
+    def __init__(
+        self, equations: Equations, observed: World, hidden: dict[str, Tensor], particles: int
+    ) -> None:
+        self.equations = equations
+        self.observed = observed
+        self.hidden = hidden
+        self.particles = particles
+        self.active = torch.stack(list(hidden.values()), 1).double()
+        self.likelihoods = {}
+        for name, mechanism in equations.items():
+            masks = [hidden[parent] for parent in mechanism.parent_kinds if parent in hidden]
+            if masks:
+                value = observed.values[name]
+                told = torch.stack(masks).any(0) & ~is_missing(value) & ~observed.is_set[name]
+                if told.any():
+                    self.likelihoods[name] = told, mechanism.evidence(value)
+
+    def run(self) -> tuple[dict[str, Tensor], Tensor]:
+        """Values of shape (rows, particles), and weights that sum to one in each row."""
+        count, size = self.active.shape
+        mean = torch.zeros_like(self.active)
+        root = torch.eye(size, dtype=torch.float64).repeat(count, 1, 1)
+        rows, best = torch.arange(count), torch.zeros(count, dtype=torch.float64)
+        values: dict[str, Tensor] = {}
+        weights = torch.full((count, self.particles), math.nan, dtype=torch.float64)
+        for _ in range(_MAX_ROUNDS):
+            normal, log_weights = self._propose(mean[rows], root[rows])
+            drawn, log_likelihood = self._simulate(rows, normal)
+            log_weights = log_weights + log_likelihood.nan_to_num(-math.inf, 1e300, -math.inf)
+            effective = (1 / log_weights.softmax(1).square().sum(1)).nan_to_num(0)
+            better = effective > best[rows]
+            stalled = (effective < 1.1 * best[rows]) & (best[rows] > self.particles / 8)
+            best[rows[better]] = effective[better]
+            weights[rows[better]] = log_weights.softmax(1)[better]
+            for name, value in drawn.items():
+                values.setdefault(name, value)[rows[better]] = value[better]
+            mean[rows], root[rows] = self._refit(normal, log_weights, self.active[rows])
+            rows = rows[(effective < self.particles / 3) & ~stalled]
+            if not len(rows):
+                break
+        return values, weights
+
+    def _propose(self, mean: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
+        """Particles and log(prior / proposal). A share comes from the prior, to bound the ratio."""
+        standard = torch.randn(len(mean), self.particles, mean.shape[1], dtype=torch.float64)
+        from_prior = torch.rand(len(mean), self.particles, 1) < _PRIOR_SHARE
+        normal = torch.where(from_prior, standard, mean[:, None] + standard @ root.mT)
+        whitened = (normal - mean[:, None]) @ root.inverse().mT
+        log_ratio = (normal**2 - whitened**2).sum(2) / 2 - root.diagonal(0, 1, 2).log().sum(1, True)
+        return normal, -torch.logaddexp(
+            log_ratio + math.log(1 - _PRIOR_SHARE), torch.tensor(math.log(_PRIOR_SHARE))
+        )
+
+    def _simulate(self, rows: Tensor, normal: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        drawn: dict[str, Tensor] = {}
+
+        def spread(name: str, mask: Tensor) -> Tensor:
+            if name in drawn:
+                return drawn[name][mask].flatten(0, 1)
+            return self.observed.values[name][rows[mask]].repeat_interleave(self.particles, 0)
+
+        for position, (name, hidden) in enumerate(self.hidden.items()):
+            mechanism, mask = self.equations[name], hidden[rows]
+            value = spread(name, torch.ones_like(mask)).unflatten(0, (len(rows), -1))
+            if mask.any():
+                parents = {parent: spread(parent, mask) for parent in mechanism.parent_kinds}
+                fresh = mechanism.quantile(normal[mask, :, position].flatten(), parents)
+                value[mask] = fresh.unflatten(0, (-1, self.particles)).to(value)
+            drawn[name] = value
+        total = torch.zeros(len(rows), self.particles, dtype=torch.float64)
+        for name, (told, likelihood) in self.likelihoods.items():
+            if (mask := told[rows]).any():
+                parents = {
+                    parent: spread(parent, mask) for parent in self.equations[name].parent_kinds
+                }
+                total[mask] += likelihood(
+                    rows[mask].repeat_interleave(self.particles), parents
+                ).view(-1, self.particles)
+        return drawn, total
+
+    def _refit(self, normal: Tensor, log_weights: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:
+        # Levelling the top weights keeps the proposal from collapsing onto a few particles.
+        ceiling = log_weights.topk(max(24, 6 * normal.shape[2]), 1).values[:, -1:]
+        weights = log_weights.clamp(max=ceiling).nan_to_num(neginf=-1e300).softmax(1)[..., None]
+        mean = (weights * normal).sum(1)
+        offsets = (normal - mean[:, None]) * active[:, None]
+        covariance = 1.5 * (weights * offsets).mT @ offsets + torch.diag_embed(1 - active + 1e-12)
+        return mean * active, torch.linalg.cholesky(covariance)
