@@ -3,25 +3,30 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+# Type checkers and editors read these imports, and `__getattr__` reads the table below.
 if TYPE_CHECKING:
-    from elsewise import diagnostics, mechanisms
-    from elsewise.checks.report import check
-    from elsewise.data.dataset import Dataset
-    from elsewise.data.kinds import Ordinal
-    from elsewise.diagnostics import ElsewiseWarning
-    from elsewise.discovery.observed import discover
-    from elsewise.discovery.posterior import GraphPosterior
-    from elsewise.errors import InputError
-    from elsewise.io.graphs import read_graph, write_graph
-    from elsewise.io.readers import read
-    from elsewise.latent.decoder_bcd import DecoderBCD
-    from elsewise.latent.discover import discover_latent
-    from elsewise.loading import load
-    from elsewise.queries.attribution import attribute
-    from elsewise.queries.causation import probabilities_of_causation
-    from elsewise.queries.effects import dose_response, effect, individual_effects
-    from elsewise.queries.mediation import mediation
-    from elsewise.scm.scm import SCM
+    from elsewise import diagnostics as diagnostics
+    from elsewise import mechanisms as mechanisms
+    from elsewise.checks.report import check as check
+    from elsewise.data.dataset import Dataset as Dataset
+    from elsewise.data.kinds import Ordinal as Ordinal
+    from elsewise.diagnostics import ElsewiseWarning as ElsewiseWarning
+    from elsewise.discovery.observed import discover as discover
+    from elsewise.discovery.posterior import GraphPosterior as GraphPosterior
+    from elsewise.errors import InputError as InputError
+    from elsewise.io.graphs import read_graph as read_graph
+    from elsewise.io.graphs import write_graph as write_graph
+    from elsewise.io.readers import read as read
+    from elsewise.latent.decoder_bcd import DecoderBCD as DecoderBCD
+    from elsewise.latent.discover import discover_latent as discover_latent
+    from elsewise.loading import load as load
+    from elsewise.queries.attribution import attribute as attribute
+    from elsewise.queries.causation import probabilities_of_causation as probabilities_of_causation
+    from elsewise.queries.effects import dose_response as dose_response
+    from elsewise.queries.effects import effect as effect
+    from elsewise.queries.effects import individual_effects as individual_effects
+    from elsewise.queries.mediation import mediation as mediation
+    from elsewise.scm.scm import SCM as SCM
 
 # Loaded on first use, so that `elsewise --help` does not wait for PyTorch.
 _HOMES = {
@@ -48,30 +53,7 @@ _HOMES = {
 }
 _SUBPACKAGES = ("diagnostics", "mechanisms")
 
-__all__ = [
-    "SCM",
-    "Dataset",
-    "DecoderBCD",
-    "ElsewiseWarning",
-    "diagnostics",
-    "GraphPosterior",
-    "InputError",
-    "check",
-    "attribute",
-    "probabilities_of_causation",
-    "dose_response",
-    "effect",
-    "individual_effects",
-    "mediation",
-    "discover",
-    "discover_latent",
-    "Ordinal",
-    "load",
-    "mechanisms",
-    "read",
-    "read_graph",
-    "write_graph",
-]
+__all__ = sorted([*_HOMES, *_SUBPACKAGES])
 
 
 def __getattr__(name: str) -> Any:
