@@ -1,12 +1,15 @@
 import csv
 import gzip
+import inspect
 import io
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import elsewise as ew
+from elsewise.io.reading_options import ReadingOptions
 from elsewise.io.writers import write_dataset
 
 EXPECTED = pd.DataFrame(
@@ -153,14 +156,95 @@ def test_npz_holds_columns_and_arrays(tmp_path):
         ew.read(tmp_path / "cut.npz")
 
 
-def test_a_morphomnist_folder(tmp_path):
+def write_morphomnist(tmp_path):
     images = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
     for name, array in {"images-idx3": images, "labels-idx1": np.uint8([7, 3])}.items():
         head = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
         (tmp_path / f"t10k-{name}-ubyte.gz").write_bytes(gzip.compress(head + array.tobytes()))
     (tmp_path / "t10k-morpho.csv").write_text("index,thickness\n0,2.5\n1,3.5\n")
+    return images
+
+
+def test_a_morphomnist_folder(tmp_path):
+    images = write_morphomnist(tmp_path)
     data = ew.read(tmp_path, split="test")
     assert data.to_frame().to_dict("list") == {"thickness": [2.5, 3.5], "digit": [7, 3]}
     assert np.array_equal(data["image"], images) and data.kind("digit").name == "categorical"
     with pytest.raises(ew.InputError, match="'train' is not in the splits"):
         ew.read(tmp_path, split="train")
+
+
+def test_a_morphomnist_folder_is_resized_and_its_table_takes_options(tmp_path):
+    write_morphomnist(tmp_path)
+    table = "index;épaisseur\n0;2,500\n1;lost\n"
+    (tmp_path / "t10k-morpho.csv").write_bytes(table.encode("cp1252"))
+    data = ew.read(tmp_path, resize=(1, 1), missing=["lost"], decimal=",", encoding="cp1252")
+    np.testing.assert_equal(data["épaisseur"], [2.5, np.nan])
+    assert data["image"].dtype == np.uint8 and data["image"].shape == (2, 1, 1)
+    np.testing.assert_allclose(data["image"].ravel(), [2.5, 8.5], atol=0.5)
+    write_morphomnist(tmp_path)
+    with pytest.raises(ew.InputError, match="one side or"):
+        ew.read(tmp_path, resize=(2, 2, 3))
+
+
+@pytest.mark.parametrize("name", ["table.parquet", "table.npz"])
+def test_missing_acts_on_typed_files(tmp_path, name):
+    frame = pd.DataFrame(
+        {
+            "visits": [3, -999, 5],
+            "dose": [0.5, 1.5, -999.0],
+            "site": ["Oslo", "Lost", "NA"],
+            "grade": pd.Categorical(["lost", "low", "high"]),
+            "age": ["lost", "41.5", "7"],
+            "smoker": [True, False, True],
+        }
+    )
+    frame.to_parquet(tmp_path / "table.parquet")
+    write_dataset(ew.Dataset(frame), tmp_path / "table.npz")
+    data = ew.read(tmp_path / name, missing=["lost", "-999"])
+    gaps = {name: np.flatnonzero(pd.isna(data[name])).tolist() for name in frame}
+    assert gaps == {"visits": [1], "dose": [2], "site": [1], "grade": [0], "age": [0], "smoker": []}
+    np.testing.assert_equal(data["age"], [np.nan, 41.5, 7])
+    assert not ew.read(tmp_path / name).to_frame().isna().any(axis=None)
+
+
+CHANGED = {
+    "split": "train",
+    "decimal": ",",
+    "encoding": "cp1252",
+    "sheet": "2025",
+    "metadata": "cases.csv",
+    "file_column": "path",
+    "resize": 8,
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "refused"),
+    [
+        ("table.csv", "split sheet metadata file_column resize"),
+        ("table.xlsx", "split encoding metadata file_column resize"),
+        ("table.parquet", "split decimal encoding sheet metadata file_column resize"),
+        ("table.npz", "split decimal encoding sheet metadata file_column resize"),
+        ("digits", "sheet metadata file_column"),
+        ("images", "sheet"),
+    ],
+)
+def test_an_option_that_cannot_act_is_refused(tmp_path, name, refused):
+    path = tmp_path / name
+    if name == "digits":
+        path.mkdir()
+        write_morphomnist(path)
+    elif name == "images":
+        write_dataset(ew.Dataset(arrays={"image": np.zeros((2, 4, 4), np.uint8)}), path)
+    else:
+        path.touch()
+    for option in refused.split():
+        with pytest.raises(ew.InputError, match=f"{option}= .* applies only to"):
+            ew.read(path, **{option: CHANGED[option]})
+
+
+def test_the_defaults_of_read_are_never_refused():
+    parameters = inspect.signature(ew.read).parameters
+    for field in fields(ReadingOptions):
+        assert field.default == parameters[field.name].default

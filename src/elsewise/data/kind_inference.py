@@ -14,6 +14,8 @@ from elsewise.data.kinds import (
     Kind,
     OrderedLabels,
     Ordinal,
+    Positive,
+    Real,
     Vector,
     as_numbers,
     plain_labels,
@@ -34,12 +36,16 @@ def column_kind(variable: str, column: pd.Series, declared: Any = None) -> Kind:
         return OrderedLabels(labels=declared.labels, dtype=dtype)
     if isinstance(declared, tuple | list):
         return _bounded(variable, declared)
-    name = _inferred_name(variable, column) if declared is None else declared
-    if name not in _NAMES:
-        raise unknown_name(name, _NAMES, f"the kinds that {variable!r} can have")
-    kind = KINDS[name]
+    if declared is None:
+        kind = _inferred_class(variable, column)
+    elif declared in _NAMES:
+        kind = KINDS[declared]
+    else:
+        raise unknown_name(declared, _NAMES, f"the kinds that {variable!r} can have")
     if kind.is_array:
-        raise InputError(f"{variable!r} is a column of single values. Pass a {name} in arrays=.")
+        raise InputError(
+            f"{variable!r} is a column of single values. Pass a {kind.name} in arrays=."
+        )
     return _labelled(variable, column, kind) if kind.has_labels else kind()
 
 
@@ -49,8 +55,8 @@ def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
     kind = Vector if array.ndim == 2 else Image
     if declared not in (None, kind.name):
         raise InputError(
-            f"{variable!r} has shape {array.shape}, so its kind is {kind.name!r}, not {declared!r}. "
-            "Vectors are (n, D); images are (n, H, W) or (n, H, W, C)."
+            f"{variable!r} has shape {array.shape}, so its kind is {kind.name!r}, not "
+            f"{declared!r}. Vectors are (n, D); images are (n, H, W) or (n, H, W, C)."
         )
     if kind.spatial_axes and array.dtype.kind != "f":
         if array.dtype.kind == "b":
@@ -58,7 +64,8 @@ def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
         limits = np.iinfo(array.dtype)
         low: float = 0 if array.dtype.kind == "u" or array.min(initial=0) >= 0 else limits.min
         return kind(low=low, high=limits.max, shape=array.shape[1:], dtype=array.dtype.name)
-    low, high = (float(end.reduce(array, None, initial=0)) for end in (np.fmin, np.fmax))
+    low = float(np.fmin.reduce(array, axis=None, initial=0))
+    high = float(np.fmax.reduce(array, axis=None, initial=0))
     return kind(
         low=0 if low >= 0 else -math.inf,
         high=1 if kind.spatial_axes and low >= 0 and high <= 1 else math.inf,
@@ -67,23 +74,28 @@ def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
     )
 
 
-def _inferred_name(variable: str, column: pd.Series) -> str:
+def declares_labels(declared: Any) -> bool:
+    """Whether an entry of `kinds=` says that cells are labels, even if they look like numbers."""
+    return isinstance(declared, Ordinal) or declared == Categorical.name
+
+
+def _inferred_class(variable: str, column: pd.Series) -> type[Kind]:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return "ordinal" if column.dtype.ordered else "categorical"
+        return OrderedLabels if column.dtype.ordered else Categorical
     present = column.dropna().infer_objects()
     if present.dtype.kind == "b":
-        return "categorical"
+        return Categorical
     if present.dtype.kind in "OUS" and present.size:
-        _refuse_doubtful_text(variable, present)
-        return "categorical"
+        _refuse_ambiguous_text(variable, present)
+        return Categorical
     numbers = as_numbers(variable, present)
     whole = numbers.size and np.isfinite(numbers).all() and (numbers == np.rint(numbers)).all()
     if whole and len(pd.unique(numbers)) <= MAX_ORDINAL_INTEGERS:
-        return "ordinal"
-    return "positive" if (numbers >= 0).all() else "real"
+        return OrderedLabels
+    return Positive if (numbers >= 0).all() else Real
 
 
-def _refuse_doubtful_text(variable: str, present: pd.Series) -> None:
+def _refuse_ambiguous_text(variable: str, present: pd.Series) -> None:
     counts = present.astype(str).value_counts()
     is_number = np.asarray(pd.to_numeric(counts.index, errors="coerce").notna())
     declare = f"declare it with kinds={{{variable!r}: 'categorical'}}"

@@ -76,43 +76,114 @@ class Kind:
 
     @property
     def is_numeric(self) -> bool:
-        """Whether sums and differences of the values mean something."""
+        """Whether sums and differences of the values mean something.
+
+        Returns:
+            False for an array, and for labels of which any is text.
+
+        >>> model.kinds["dose"].is_numeric
+        True
+        """
         return not self.is_array and not any(isinstance(label, str) for label in self.labels)
 
     @property
     def size(self) -> int:
-        """How many numbers make one row's code."""
+        """How many numbers make one row's code.
+
+        Returns:
+            The product of `shape`, which is 1 for a scalar.
+
+        >>> ew.Dataset(arrays={"scan": np.zeros((2, 8, 8))}).kind("scan").size
+        64
+        """
         return math.prod(self.shape)
 
     @property
     def channels_first_shape(self) -> tuple[int, ...]:
-        """An array's shape as networks take it: (D,) for a vector, (C, H, W) for an image."""
+        """An array's shape as networks take it.
+
+        Returns:
+            (D,) for a vector, and (C, H, W) for an image.
+
+        >>> ew.Dataset(arrays={"scan": np.zeros((2, 8, 8))}).kind("scan").channels_first_shape
+        (1, 8, 8)
+        """
         sides, channels = self.shape[: self.spatial_axes], self.shape[self.spatial_axes :]
         return (math.prod(channels), *sides)
 
     def encode(self, variable: str, values: Any) -> np.ndarray:
-        """The codes of `values`, one a row. Impossible values are refused, naming `variable`."""
+        """Turn values into codes, and refuse any that this kind cannot take.
+
+        Args:
+            variable: The name to give in an error.
+            values: One value a row.
+
+        Returns:
+            One code a row, NaN where the value is missing.
+
+        >>> model.kinds["dose"].encode("dose", [2, None])
+        array([ 2., nan])
+        """
         numbers = as_numbers(variable, pd.Series(values))
         self._check_support(variable, numbers)
         return numbers
 
     def decode(self, codes: np.ndarray) -> Any:
-        """The values that `codes` stand for: an array, or a pandas array for labels."""
+        """Turn codes back into values.
+
+        Args:
+            codes: One code a row.
+
+        Returns:
+            A NumPy array, or a pandas array for labels.
+
+        >>> site = ew.Dataset(pd.DataFrame({"site": ["south", "north"]})).kind("site")
+        >>> list(site.decode(np.array([1.0, 0.0])))
+        ['south', 'north']
+        """
         return codes
 
     def missing_codes(self, count: int) -> np.ndarray:
-        """The codes of `count` missing values, as a read-only view that takes no memory."""
+        """The codes of missing values.
+
+        Args:
+            count: How many rows.
+
+        Returns:
+            NaN throughout, as a read-only view that takes no memory.
+
+        >>> model.kinds["dose"].missing_codes(2)
+        array([nan, nan])
+        """
         dtype = np.float32 if self.is_array and self.dtype != "float64" else np.float64
         return np.broadcast_to(dtype(np.nan), (count, *self.shape))
 
     def to_json(self) -> dict[str, Any]:
-        """Plain data, which `from_json` turns back into the kind."""
+        """The kind as plain data.
+
+        Returns:
+            What `from_json` turns back into the kind. An infinite bound is left out.
+
+        >>> model.kinds["age"].to_json()
+        {'name': 'positive', 'low': 0.0, 'labels': (), 'shape': (), 'dtype': 'float64'}
+        """
         fields = {"name": self.name, **asdict(self)}
         return {key: value for key, value in fields.items() if value not in (-math.inf, math.inf)}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Kind":
-        """The kind for which `to_json` gave `saved`."""
+        """A kind from plain data.
+
+        Args:
+            saved: What `to_json` gave.
+
+        Returns:
+            A kind equal to the one that was saved.
+
+        >>> age = model.kinds["age"]
+        >>> age.from_json(age.to_json()) == age
+        True
+        """
         fields = {**saved, "labels": tuple(saved["labels"]), "shape": tuple(saved["shape"])}
         return KINDS[fields.pop("name")](**fields)
 
@@ -195,6 +266,7 @@ class _Labelled(Kind):
                 f"{variable!r} has no category {listing(unknown, 3)}. "
                 f"Known: {listing(self.labels, 20)}.{remedy}"
             )
+        # factorize marks a missing value with -1, which picks the NaN at the end.
         return np.array([*(positions[label] for label in seen), np.nan])[rows]
 
     def decode(self, codes: np.ndarray) -> Any:

@@ -64,13 +64,40 @@ def typed_columns(
     return pd.DataFrame({name: column.reindex(cells.index) for name, column in typed.items()})
 
 
+def blank_out(
+    frame: pd.DataFrame, missing: Collection[str], labelled: Collection[str] = ()
+) -> pd.DataFrame:
+    """Columns that a file has already typed, with NaN for the cells that `missing` lists."""
+    if not missing:
+        return frame
+    words = [str(word).casefold() for word in missing]
+    numbers = pd.to_numeric(pd.Series(words), errors="coerce").dropna().tolist()
+    frame = frame.copy()
+    for name in frame.select_dtypes("number"):
+        for number in numbers:
+            frame[name] = frame[name].mask((frame[name] == number).fillna(False))
+    for name in [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]:
+        frame[name] = _without_words(frame[name], words, name in labelled)
+    return frame
+
+
+def _without_words(column: pd.Series, words: list[str], is_labelled: bool) -> pd.Series:
+    is_listed = column.astype(str).str.strip().str.casefold().isin(words)
+    if not is_listed.any():
+        return column
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.remove_categories(column[is_listed].dropna().unique().tolist())
+    rest = column.mask(is_listed)
+    # The words may be all that made a column of numbers into text.
+    numbers = pd.to_numeric(rest, errors="coerce")
+    return numbers if numbers.count() == rest.count() and not is_labelled else rest
+
+
 def escaped(text: object) -> object:
     """Text that a spreadsheet will not run as a formula."""
-    return (
-        f"'{text}"
-        if isinstance(text, str) and text.lstrip("'").startswith(FORMULA_STARTS)
-        else text
-    )
+    if isinstance(text, str) and text.lstrip("'").startswith(FORMULA_STARTS):
+        return f"'{text}"
+    return text
 
 
 def unescaped(text: pd.Series) -> pd.Series:
@@ -90,10 +117,10 @@ def _evident_mark(readable: dict[str, pd.Series]) -> str | None:
 
 
 def _unproven_mark(name: str, text: pd.Series, point_is_usual: bool) -> str:
-    doubtful = text[text.str.contains("," if point_is_usual else "[.,]")]
-    if len(doubtful):
+    ambiguous = text[text.str.contains("," if point_is_usual else "[.,]")]
+    if len(ambiguous):
         raise InputError(
-            f"In {name!r}, line {doubtful.index[0]}, {doubtful.iloc[0]!r} could hold a decimal "
+            f"In {name!r}, line {ambiguous.index[0]}, {ambiguous.iloc[0]!r} could hold a decimal "
             "mark or a thousands separator. Name the decimal mark with decimal= (--decimal)."
         )
     return "."

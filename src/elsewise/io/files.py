@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Checks on paths, and writing a file whole or not at all. It imports no heavy library."""
 
 import os
 import uuid
@@ -9,11 +9,29 @@ from typing import BinaryIO
 
 from elsewise.errors import InputError
 
+GRAPH_ENDINGS = (".dot", ".gv", ".gml", ".csv", ".tsv")
+
+
+def check_exists(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}. Check the path.")
+
 
 def check_writable(path: Path) -> None:
     """Refuse a hopeless destination before any long work is spent on it."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    _check_parent(path)
+
+
+def check_new_folder(path: Path) -> None:
+    """Likewise for a folder that is to be made, or that is empty."""
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} exists and is not empty. Name a new folder.")
+    _check_parent(path)
+
+
+def _check_parent(path: Path) -> None:
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: the folder {path.parent} is missing or read-only.")
 

@@ -12,17 +12,18 @@ from elsewise.errors import InputError
 from elsewise.extras import require
 from elsewise.graphs.order import check_acyclic
 from elsewise.graphs.text import EXAMPLE, parse_graph
-from elsewise.io.files import write_atomically
+from elsewise.io.files import GRAPH_ENDINGS, write_atomically
 from elsewise.io.readers import reading
 from elsewise.io.tables import read_table, write_table
 
 GraphLike: TypeAlias = str | Path | nx.DiGraph | Iterable[tuple[str, str]]
-_ENDINGS = (".dot", ".gv", ".gml", ".csv", ".tsv")
 
 
 def as_graph(source: GraphLike) -> nx.DiGraph:
     """A checked, acyclic copy."""
-    if isinstance(source, Path) or isinstance(source, str) and source.lower().endswith(_ENDINGS):
+    if isinstance(source, Path) or (
+        isinstance(source, str) and source.lower().endswith(GRAPH_ENDINGS)
+    ):
         return read_graph(source)
     if isinstance(source, nx.Graph):
         if not source.is_directed():
@@ -39,7 +40,19 @@ def as_graph(source: GraphLike) -> nx.DiGraph:
 
 
 def read_graph(path: str | Path) -> nx.DiGraph:
-    """Read DOT, GML, or a table of edges with the columns `cause` and `effect`."""
+    """Read a causal graph from a file.
+
+    Args:
+        path: A DOT (.dot, .gv) or GML (.gml) file, or a table of edges (.csv, .tsv) with the
+            columns `cause` and `effect`.
+
+    Returns:
+        An acyclic graph. Its edges keep any `probability` and `weight` that the file gives.
+
+    >>> pd.DataFrame({"cause": ["age"], "effect": ["dose"]}).to_csv("graph.csv", index=False)
+    >>> list(ew.read_graph("graph.csv").edges)
+    [('age', 'dose')]
+    """
     path = Path(path)
     ending = _checked_ending(path)
     with reading(path):
@@ -52,7 +65,16 @@ def read_graph(path: str | Path) -> nx.DiGraph:
 
 
 def write_graph(graph: nx.DiGraph, path: str | Path) -> None:
-    """Write DOT, GML or a table of edges, by the file's ending, with the edges' attributes."""
+    """Write a causal graph to a file, with the attributes of its edges.
+
+    Args:
+        graph: An acyclic graph, such as `model.graph` or `posterior.best()`.
+        path: Its ending chooses DOT (.dot, .gv), GML (.gml) or a table of edges (.csv, .tsv).
+
+    >>> ew.write_graph(model.graph, "graph.gml")
+    >>> sorted(ew.read_graph("graph.gml").predecessors("pressure"))
+    ['age', 'dose', 'treated']
+    """
     path, graph = Path(path), as_graph(graph)
     ending = _checked_ending(path)
     if ending == ".gml":
@@ -63,9 +85,8 @@ def write_graph(graph: nx.DiGraph, path: str | Path) -> None:
             listed = ", ".join(
                 f"{key}={_dot_name(str(value))}" for key, value in attributes.items()
             )
-            lines.append(
-                f"  {_dot_name(cause)} -> {_dot_name(effect)} [{listed}];".replace(" []", "")
-            )
+            edge = f"  {_dot_name(cause)} -> {_dot_name(effect)}"
+            lines.append(f"{edge} [{listed}];" if listed else f"{edge};")
         write_atomically(path, "\n".join(["digraph {", *lines, "}", ""]).encode())
     else:
         rows = [
@@ -77,8 +98,10 @@ def write_graph(graph: nx.DiGraph, path: str | Path) -> None:
 
 
 def _checked_ending(path: Path) -> str:
-    if path.suffix.lower() not in _ENDINGS:
-        raise InputError(f"A graph file must end in {', '.join(_ENDINGS)}, unlike {path.name}.")
+    if path.suffix.lower() not in GRAPH_ENDINGS:
+        raise InputError(
+            f"A graph file must end in {', '.join(GRAPH_ENDINGS)}, unlike {path.name}."
+        )
     return path.suffix.lower()
 
 

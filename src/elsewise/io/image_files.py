@@ -49,7 +49,7 @@ def write_image(stem: Path, pixels: np.ndarray) -> Path:
         return path
     path = stem.with_name(f"{stem.name}.tiff")
     photometric = "rgb" if channels in ((3,), (4,)) else "minisblack"
-    planes = "contig" if channels > (1,) else None
+    planes = "contig" if channels not in ((), (1,)) else None
     require("tifffile", "files").imwrite(path, pixels, photometric=photometric, planarconfig=planes)
     return path
 

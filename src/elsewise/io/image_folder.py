@@ -34,10 +34,7 @@ def find_metadata(folder: Path, name: str | Path) -> Path:
 
 def read_images(folder: Path, names: pd.Index, resize: int | tuple[int, int] | None) -> np.ndarray:
     """All images in one array, which is mapped from a temporary file when it is large."""
-    size = [] if resize is None else np.resize(resize, 2).tolist()
-    for side in size:
-        check_count(side, "resize")
-        _check_side(side, "resize asks for")
+    size = None if resize is None else _checked_size(resize)
     paths = [folder / str(name).replace("\\", "/") for name in names]
     if absent := [name for name, path in zip(names, paths, strict=True) if not path.is_file()]:
         raise InputError(
@@ -56,6 +53,25 @@ def read_images(folder: Path, names: pd.Index, resize: int | tuple[int, int] | N
             report(position / len(paths))
     assert images is not None
     return images
+
+
+def resized_images(images: np.ndarray, resize: int | tuple[int, int]) -> np.ndarray:
+    size = _checked_size(resize)
+    result = allocate((len(images), *size, *images.shape[3:]), images.dtype)
+    for position, pixels in enumerate(images):
+        result[position] = resized(pixels, *size)
+    return result
+
+
+def _checked_size(resize: int | tuple[int, int]) -> tuple[int, int]:
+    """The height and width."""
+    sides = np.ravel(resize).tolist()
+    if len(sides) not in (1, 2):
+        raise InputError(f"resize must be one side or (height, width), not {resize!r}.")
+    for side in sides:
+        check_count(side, "resize")
+        _check_side(side, "resize asks for")
+    return sides[0], sides[-1]
 
 
 def _check_side(side: int, subject: str) -> None:

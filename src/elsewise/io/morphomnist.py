@@ -1,13 +1,13 @@
 """A Morpho-MNIST folder: IDX images and labels beside a table of attributes."""
 
 import gzip
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from elsewise.errors import InputError, check_known
-from elsewise.io.tables import read_table
 
 _IMAGES = "-images-idx3-ubyte.gz"
 
@@ -16,7 +16,9 @@ def splits_in(folder: Path) -> list[str]:
     return sorted(path.name.removesuffix(_IMAGES) for path in folder.glob(f"*{_IMAGES}"))
 
 
-def read_morphomnist(folder: Path, split: str | None) -> tuple[pd.DataFrame, np.ndarray]:
+def read_morphomnist(
+    folder: Path, split: str | None, read_table: Callable[[Path], pd.DataFrame]
+) -> tuple[pd.DataFrame, np.ndarray]:
     """The attributes with `digit`, and the images. "test" is another name for "t10k"."""
     splits = splits_in(folder)
     split = split or ("train" if "train" in splits else splits[0])

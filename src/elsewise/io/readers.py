@@ -12,16 +12,19 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset, mask_from_targets
-from elsewise.data.kinds import Ordinal
+from elsewise.data.kind_inference import declares_labels
 from elsewise.data.large_arrays import npz_entry
 from elsewise.diagnostics import DataWarning, warn
 from elsewise.errors import InputError, check_known
 from elsewise.extras import require
-from elsewise.io.image_folder import find_metadata, read_images
+from elsewise.io.cells import blank_out
+from elsewise.io.files import check_exists
+from elsewise.io.image_folder import find_metadata, read_images, resized_images
 from elsewise.io.morphomnist import read_morphomnist, splits_in
-from elsewise.io.tables import read_table
+from elsewise.io.reading_options import ReadingOptions, table_format
+from elsewise.io.tables import TEXT_ENDINGS, WORKBOOK_ENDINGS
 
-_TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm")
+_Contents = tuple[pd.DataFrame, dict[str, np.ndarray]]
 
 
 def read(
@@ -40,65 +43,51 @@ def read(
 ) -> Dataset:
     """Read CSV, TSV, Excel, Parquet, NPZ, a Morpho-MNIST folder or a folder of images.
 
+    An option that does not apply to the file at hand is refused.
+
     Args:
+        path: The file or folder. A file's ending tells its format.
         split: Which part of a folder to read, such as "train".
         intervened: The column that lists each row's experimental targets, joined by `+`.
-        kinds: As for `Dataset`.
-        missing: Words that mean missing, beside an empty cell, NA, N/A, NaN, null and `?`.
-        decimal: "." or ",", where the file alone cannot tell.
-        encoding: Of a text file that is not UTF-8.
-        sheet: Of a workbook that has several.
+        kinds: Name to kind, as for `Dataset`. The kinds of the other variables are inferred.
+        missing: Words or numbers that mean missing in a column. In text tables and workbooks,
+            an empty cell, NA, N/A, NaN, null and `?` always do.
+        decimal: The decimal mark, "." or ",", where a text table or workbook alone cannot tell.
+        encoding: The encoding of a text table that is not UTF-8.
+        sheet: The sheet to read, in a workbook that has several.
         metadata: An image folder's table, with one row an image.
-        file_column: Its column of file names, which becomes the row index.
+        file_column: That table's column of file names, which becomes the row index.
         resize: The side, or (height, width), to bring every image of a folder to.
+
+    Returns:
+        A `Dataset`. A folder's images are its variable "image".
+
+    >>> pd.DataFrame({"dose": [0.5, "lost"], "visits": [3, 0]}).to_csv("trial.csv", index=False)
+    >>> ew.read("trial.csv", missing=["lost"], kinds={"visits": "count"})
+    Dataset of 2 rows
+      dose: positive
+      visits: count
     """
     path, kinds = Path(path).expanduser(), dict(kinds or {})
-    ending = path.suffix.lower()
-    labelled = [
-        name for name, kind in kinds.items() if isinstance(kind, Ordinal) or kind == "categorical"
-    ]
-    arrays: dict[str, np.ndarray] = {}
-    if split is not None and path.is_file():
-        raise InputError(
-            f"{path.name} is a single file, so it has no split {split!r}. Leave split out."
-        )
-    table_at = partial(
-        read_table,
+    labelled = [name for name, declared in kinds.items() if declares_labels(declared)]
+    options = ReadingOptions(
+        split=split,
+        missing=(missing,) if isinstance(missing, str) else tuple(missing),
         decimal=decimal,
-        missing=[missing] if isinstance(missing, str) else missing,
-        labelled=[*labelled, file_column],
         encoding=encoding,
         sheet=sheet,
+        metadata=str(metadata),
+        file_column=file_column,
+        resize=resize,
     )
     with reading(path):
-        if path.is_dir() and splits_in(path):
-            frame, arrays["image"] = read_morphomnist(path, split)
+        if not path.is_dir():
+            frame, arrays = _read_file(path, options, labelled)
+        elif splits_in(path):
+            frame, arrays = _read_morphomnist(path, options, labelled)
             kinds = {"digit": "categorical", **kinds}
-        elif path.is_dir():
-            folder = path / (split or "")
-            frame = table_at(find_metadata(folder, metadata))
-            spelt = {name.casefold().replace(" ", "_"): name for name in frame}
-            frame = frame.rename(
-                columns={spelt.get(file_column.casefold(), file_column): file_column}
-            )
-            check_known(
-                [file_column],
-                frame.columns,
-                f"{metadata} (name its column of files with file_column=)",
-            )
-            frame = frame.set_index(file_column)
-            arrays["image"] = read_images(folder, frame.index, resize)
-        elif ending == ".npz":
-            frame, arrays = _read_npz(path)
-        elif ending in (".parquet", ".pq"):
-            require("pyarrow", "files")
-            frame = pd.read_parquet(path)
-        elif ending in _TABLE_ENDINGS:
-            frame = table_at(path)
         else:
-            raise InputError(
-                f"Cannot read {path.name}. Save it as .csv, .tsv, .xlsx, .parquet or .npz."
-            )
+            frame, arrays = _read_image_folder(path, options, labelled)
     mask = None
     if intervened is not None:
         check_known([intervened], frame.columns, f"the columns of {path.name}")
@@ -107,8 +96,8 @@ def read(
     elif "intervened" in frame:
         warn(
             DataWarning(
-                f"{path.name} has a column 'intervened', which is read as ordinary data. If it lists "
-                "each row's targets, pass intervened='intervened' (--intervened intervened)."
+                f"{path.name} has a column 'intervened', which is read as ordinary data. If it "
+                "lists each row's targets, pass intervened='intervened' (--intervened intervened)."
             )
         )
     return Dataset(frame, arrays=arrays, intervened=mask, kinds=kinds)
@@ -117,8 +106,7 @@ def read(
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn what file libraries raise into an InputError that names the file."""
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}. Check the path.")
+    check_exists(path)
     try:
         yield
     except InputError:
@@ -127,15 +115,56 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error}") from error
 
 
-def _read_npz(path: Path) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+def _read_file(path: Path, options: ReadingOptions, labelled: list[str]) -> _Contents:
+    ending = path.suffix.lower()
+    if ending in (*TEXT_ENDINGS, *WORKBOOK_ENDINGS):
+        allowed, form = table_format(path)
+        options.allow_only(allowed, path, form)
+        return options.read_table(path, labelled), {}
+    if ending in (".parquet", ".pq"):
+        options.allow_only(["missing"], path, "a Parquet file")
+        require("pyarrow", "files")
+        return blank_out(pd.read_parquet(path), options.missing, labelled), {}
+    if ending == ".npz":
+        options.allow_only(["missing"], path, "an NPZ file")
+        frame, arrays = _read_npz(path)
+        return blank_out(frame, options.missing, labelled), arrays
+    raise InputError(f"Cannot read {path.name}. Save it as .csv, .tsv, .xlsx, .parquet or .npz.")
+
+
+def _read_morphomnist(path: Path, options: ReadingOptions, labelled: list[str]) -> _Contents:
+    allowed = ["split", "resize", "missing", "decimal", "encoding"]
+    options.allow_only(allowed, path, "a Morpho-MNIST folder")
+    read_table = partial(options.read_table, labelled=labelled)
+    frame, images = read_morphomnist(path, options.split, read_table)
+    if options.resize is not None:
+        images = resized_images(images, options.resize)
+    return frame, {"image": images}
+
+
+def _read_image_folder(path: Path, options: ReadingOptions, labelled: list[str]) -> _Contents:
+    folder, file_column = path / (options.split or ""), options.file_column
+    table = find_metadata(folder, options.metadata)
+    allowed, form = table_format(table)
+    options.allow_only([*allowed, "split", "metadata", "file_column", "resize"], table, form)
+    frame = options.read_table(table, labelled)
+    spelt = {name.casefold().replace(" ", "_"): name for name in frame}
+    frame = frame.rename(columns={spelt.get(file_column.casefold(), file_column): file_column})
+    where = f"{options.metadata} (name its column of files with file_column=)"
+    check_known([file_column], frame.columns, where)
+    frame = frame.set_index(file_column)
+    return frame, {"image": read_images(folder, frame.index, options.resize)}
+
+
+def _read_npz(path: Path) -> _Contents:
     with np.load(path, allow_pickle=False) as file:
         entries = {name: npz_entry(path, name) for name in file}
-    lengths = {name: array.shape[:1] for name, array in entries.items()}
-    if len(set(lengths.values())) != 1 or () in lengths.values():
+    lengths = {len(array) if array.ndim else None for array in entries.values()}
+    if len(lengths) != 1 or None in lengths:
         shapes = ", ".join(f"{name} {array.shape}" for name, array in entries.items())
         raise InputError(
             f"Each array in {path.name} needs one entry a row, but it holds: {shapes}."
         )
     columns = {name: array for name, array in entries.items() if array.ndim == 1}
-    frame = pd.DataFrame(columns, index=range(*next(iter(lengths.values()))))
+    frame = pd.DataFrame(columns, index=pd.RangeIndex(lengths.pop()))
     return frame, {name: array for name, array in entries.items() if array.ndim > 1}

@@ -16,6 +16,8 @@ from elsewise.extras import require
 from elsewise.io.cells import escaped, typed_columns, unescaped
 from elsewise.io.files import write_atomically
 
+TEXT_ENDINGS = (".csv", ".tsv", ".tab", ".txt")
+WORKBOOK_ENDINGS = (".xlsx", ".xlsm")
 Lines = dict[int, list[str]]
 _LINES_TO_SNIFF = 60
 _SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "mean", "average")
@@ -31,7 +33,7 @@ def read_table(
     sheet: str | None = None,
     as_text: bool = False,
 ) -> pd.DataFrame:
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
+    if path.suffix.lower() in WORKBOOK_ENDINGS:
         lines, separator = _workbook_lines(path, sheet), ""
     else:
         lines, separator = _text_lines(path, encoding)
@@ -112,11 +114,9 @@ def _cells_under_header(path: Path, lines: Lines) -> pd.DataFrame:
         header.append("")
     elif len(header) == width - 1:
         header.insert(0, "")  # R writes no cell above its row names.
+    last_named = max((position for position, name in enumerate(header) if name), default=0)
     for number, row in body.items():
-        if (
-            len(row) < len("\n".join(header).rstrip().split("\n"))
-            or "".join(row[len(header) :]).strip()
-        ):
+        if len(row) <= last_named or "".join(row[len(header) :]).strip():
             raise InputError(
                 f"{path.name}, line {number} has {len(row)} cells under a header of {len(header)} "
                 f"(line {header_line}). Correct or remove that line."
@@ -141,7 +141,10 @@ def _cells_under_header(path: Path, lines: Lines) -> pd.DataFrame:
             "a case. Remove it."
         )
     cells = cells[used].set_axis(list(names), axis=1)
-    return cells[(cells != list(names)).any(axis=1) | (len(names) == 1)]
+    if len(names) == 1:
+        return cells
+    repeats_header = (cells == list(names)).all(axis=1)
+    return cells[~repeats_header]
 
 
 def _header_line(lines: Lines, width: int) -> int:
@@ -151,7 +154,8 @@ def _header_line(lines: Lines, width: int) -> int:
     most = min(max(filled.values()), width)
     for number, row in top:
         lacks_index_name = not row[0].strip() or (len(row) == width - 1 and most > 3)
-        if filled[number] + lacks_index_name >= most or filled[number] > max(2, most / 2):
+        needed = most - 1 if lacks_index_name else most
+        if filled[number] >= needed or filled[number] > max(2, most / 2):
             return number
     return top[0][0]
 
