@@ -15,6 +15,7 @@ import elsewise as ew
 from elsewise.discovery.variational import EDGE_THRESHOLD
 from elsewise.latent.decoder_bcd import fit_decoder_bcd
 from elsewise.latent.experiments import Experiments
+from elsewise.rendering.style import panels
 from elsewise.simulate.graph_scores import (
     auroc,
     expected_shd,
@@ -23,7 +24,6 @@ from elsewise.simulate.graph_scores import (
     weight_mse,
 )
 from elsewise.simulate.latent import decoder_bcd_problem
-from elsewise.views.style import panels
 
 SCORES = ("expected SHD", "AUROC", "MSE of L", "KL(true ‖ learned)")
 TARGETS = {"single": False, "multiple": True}

@@ -13,9 +13,9 @@ from common import header, peak_gigabytes, row, timed
 from digit_judge import train_judge
 
 import elsewise as ew
+from elsewise.rendering.images import draw_images
+from elsewise.rendering.style import png
 from elsewise.simulate.image_scores import image_error, measured_intensity, measured_thickness
-from elsewise.views.data import draw_images
-from elsewise.views.style import png
 
 GRAPH = "thickness -> intensity; thickness, intensity, digit -> image"
 

@@ -13,8 +13,8 @@ from common import header, row
 from morphomnist import GRAPH
 
 import elsewise as ew
+from elsewise.rendering.style import BLUE, GREY, INK, ORANGE, panels, png
 from elsewise.simulate.image_scores import image_error
-from elsewise.views.style import BLUE, GREY, INK, ORANGE, panels, png
 
 COLOURS = {"FlowMatching": BLUE, "ConditionalVAE": ORANGE, "CouplingFlow": INK}
 SECONDS = (10, 25, 60)

@@ -1,4 +1,5 @@
 import io
+import json
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 from helpers import bars, chain_frame, mixed_frame
 
 import elsewise as ew
+from elsewise.io.experiment_files import read_experiments
 from elsewise.io.writers import write_dataset
 from elsewise.simulate.latent import decoder_bcd_problem
 
@@ -75,6 +77,13 @@ def test_whatif_writes_images_that_read_opens(run, bars_model, tmp_path):
         ("whatif model cases.csv --do site+=1", "no meaning"),
         ("whatif model cases.csv --do age=1 --do age=2", "twice"),
         ("whatif model cases.csv --do age=1 --out a.png", "End it in"),
+        ("whatif model cases.csv --do age=1 --kind age=-999:999", "--kind cannot make it"),
+        ("whatif model cases.csv --do age=1 --kind age=real --kind age=count", "twice"),
+        ("check model cases.csv --sheet 2025", "applies only to a workbook"),
+        ("fit cases.csv --graph age->score --out new --resize 8", "a folder of images"),
+        ("fit cases.csv --graph model --out new --ensemble 5", "--ensemble does not apply"),
+        ("discover cases.csv --latent --transform none", "--transform"),
+        ("discover cases.csv --time-limit 0", "only with --latent"),
     ],
 )
 def test_bad_input_exits_with_two_and_no_traceback(run, mixed_model, command, message):
@@ -156,3 +165,86 @@ def test_the_latent_demo_writes_its_page(run, tmp_path):
         400,
         4,
     )
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--decimal ,", "applies only to"),
+        ("--split train", "applies only to"),
+        ("--intervened target", "array of targets"),
+        ("--kind a=count", "--kind does not apply"),
+        ("--ignore x", "needs 'x'"),
+    ],
+)
+def test_a_file_of_experiments_refuses_what_it_cannot_act_on(run, option, message):
+    np.savez("data.npz", x=np.ones((4, 3)), names=["a", "b"], intervened=np.eye(4, 2))
+    code, _, errors = run("discover", "data.npz", "--latent", *option.split())
+    assert code == 2 and message in errors
+
+
+def test_experiments_take_their_targets_and_missing_values_from_the_options(tmp_path):
+    frame = pd.DataFrame({"a": [1.5, 2.5, -999], "target": ["", "a", "a"]})
+    write_dataset(ew.Dataset(frame, arrays={"image": np.ones((3, 4, 4))}), tmp_path / "folder")
+    was_set = [[False], [True], [True]]
+    np.savez(
+        tmp_path / "a.npz", x=np.ones((3, 2)), names=["a"], intervened=was_set, values=frame[["a"]]
+    )
+    for data in (
+        read_experiments(tmp_path / "folder", intervened="target", missing=("-999.0",)),
+        read_experiments(tmp_path / "a.npz", missing=("-999",)),
+    ):
+        assert data.intervened["a"].tolist() == [False, True, True]
+        np.testing.assert_equal(data["a"], [np.nan, 2.5, np.nan])
+
+
+def test_whatif_takes_the_kinds_that_the_model_was_fitted_with(run):
+    chain_frame(100).to_csv("chain.csv", index=False)
+    kind = ["--kind", "x=-99:99"]
+    assert run("fit", "chain.csv", "--graph", "x", "--out", "model", *kind)[0] == 0
+    assert run("whatif", "model", "chain.csv", "--do", "x=1", *kind)[0] == 0
+
+
+WRONG_PATHS = [
+    "fit gone.csv --graph a->b --out new",
+    "fit here.csv --graph gone.dot --out new",
+    "fit here.csv --graph gone.safetensors --out new",
+    "fit here.csv --graph a->b --out gone/new",
+    "whatif gone here.csv --do a=1",
+    "whatif here gone.csv --do a=1",
+    "whatif here here.csv --do a=1 --out gone/new.csv",
+    "whatif here here.csv --do a=1 --out gone/folder",
+    "discover gone.csv",
+    "discover gone.npz --latent",
+    "discover here.csv --out gone/new.png",
+    "check gone here.csv",
+    "check here gone.csv",
+    "check here here.csv --out gone/new.html",
+    "explore gone here.csv",
+    "explore here gone.csv",
+    "demo --out here/gone",
+]
+RUN_EACH = """
+import json, sys
+from elsewise.cli import main
+
+for command in sys.argv[1:]:
+    sys.argv = ["elsewise", *command.split()]
+    try:
+        main()
+    except SystemExit as stop:
+        print(json.dumps([stop.code, sorted({"numpy", "pandas", "torch"} & set(sys.modules))]))
+"""
+
+
+def test_a_wrong_path_is_reported_before_any_heavy_library_loads(tmp_path):
+    (tmp_path / "here").touch()
+    (tmp_path / "here.csv").write_text("a,b\n1,2\n3,4\n")
+    # Only the data can show that this word is not a graph of one variable.
+    no_ending = "fit here.csv --graph gone --out new"
+    program = [sys.executable, "-c", RUN_EACH, *WRONG_PATHS, no_ending]
+    result = subprocess.run(program, cwd=tmp_path, capture_output=True, text=True)
+    *outcomes, last = map(json.loads, result.stdout.splitlines())
+    assert outcomes == [[2, []] for _ in WRONG_PATHS] and last == [2, ["numpy", "pandas"]]
+    errors = result.stderr.splitlines()
+    assert len(errors) == len(WRONG_PATHS) + 1 and all("gone" in error for error in errors)

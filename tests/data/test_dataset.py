@@ -1,8 +1,14 @@
+import contextlib
+import sys
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import elsewise as ew
+from elsewise.data.dataset import warn_of_guessed_kinds
+from elsewise.diagnostics import KindWarning, recording
 
 
 @pytest.mark.parametrize(
@@ -71,3 +77,81 @@ def test_a_stray_word_matters_only_in_a_column_that_is_used():
 def test_labels_that_differ_only_in_spelling_warn():
     with pytest.warns(UserWarning, match="differ only in case.*'North', 'north', 'north.'"):
         ew.SCM("site").fit(pd.DataFrame({"site": ["north", "North", "north.", "south"] * 3}))
+
+
+def test_fitting_a_possible_volume_warns():
+    volumes = np.random.default_rng(0).random((20, 8, 8, 8))
+    # As an error, the warning ends the fit before any training.
+    with (
+        warnings.catch_warnings(action="error", category=KindWarning),
+        pytest.raises(KindWarning, match="'scan' as an image of 8×8 with 8 channels.*volume"),
+    ):
+        ew.SCM("scan").fit(ew.Dataset(arrays={"scan": volumes}), steps=1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kinds"), [((8, 8), {}), ((8, 8, 4), {}), ((8, 8, 8), {"scan": "image"})]
+)
+def test_colours_and_declared_channels_do_not_warn(shape, kinds):
+    data = ew.Dataset(arrays={"scan": np.zeros((3, *shape))}, kinds=kinds)[:2]
+    with recording(silent=True) as found:
+        warn_of_guessed_kinds(data, {"scan": data.kind("scan")})
+    assert not found
+
+
+def steps_taken(action):
+    """Lines of Python that it runs, in any library. Unlike time, this does not vary."""
+    count = 0
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        action()
+    finally:
+        sys.settrace(previous)
+    return count
+
+
+def wide(columns):
+    frame = pd.DataFrame(np.full((3, columns), 0.5)).add_prefix("v")
+    return ew.Dataset(frame, intervened=frame > 0, kinds=dict.fromkeys(frame, "real"))
+
+
+class CountedName(str):
+    """A search through a list compares it with every name; a hash table, with one."""
+
+    comparisons = 0
+    __hash__ = str.__hash__
+
+    def __eq__(self, other):
+        self.comparisons += 1
+        return super().__eq__(other)
+
+
+def test_a_lookup_costs_the_same_however_many_columns_there_are():
+    def cost(columns):
+        data, name = wide(columns), CountedName(f"v{columns - 1}")
+
+        def look_up():
+            return name in data, data[name], data.kind(name), data.intervened[name], data[[name]]
+
+        look_up()
+        return steps_taken(look_up), name.comparisons
+
+    (few_steps, few_comparisons), (many_steps, many_comparisons) = cost(5), cost(200)
+    assert many_steps < few_steps + 100 and many_comparisons <= few_comparisons
+
+
+def test_changing_what_a_lookup_gave_leaves_the_data_alone():
+    data = wide(2)
+    data.names.remove("v0")
+    mask = data.intervened
+    mask["v0"] = False
+    with contextlib.suppress(ValueError):  # Before pandas 3, the cells are read-only.
+        mask.loc[0, "v1"] = False
+    assert data.names == ["v0", "v1"] and data.intervened.all(axis=None)

@@ -54,7 +54,9 @@ def test_a_cases_noise_is_recovered_once(mixed_model, monkeypatch):
 
 
 def test_a_value_outside_the_training_range_is_flagged(client):
-    flags = [ask(client, height=own).json()["variables"]["height"]["outside"] for own in (4, 7.5)]
+    flags = [
+        ask(client, height=height).json()["variables"]["height"]["outside"] for height in (4, 7.5)
+    ]
     assert flags == [False, True]
 
 

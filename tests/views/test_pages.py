@@ -4,6 +4,8 @@ import pandas as pd
 from helpers import bars, mixed_frame
 
 import elsewise as ew
+from elsewise.checks import findings
+from elsewise.views.report import EXPLANATIONS
 
 NAME, LABEL = r"<script>$\bad{$</script>", r"<img src=x onerror=1> $\bad{$"
 
@@ -34,3 +36,14 @@ def test_images_and_unfitted_models_display():
         and repr(ew.SCM("a -> b")) == "SCM('a -> b'), not fitted"
     )
     assert "0 rows" in ew.Dataset(pd.DataFrame({"a": []}))._repr_html_()
+
+
+def test_the_report_has_a_section_for_every_check():
+    assert set(EXPLANATIONS) == {
+        findings.FIT,
+        findings.INDEPENDENCE,
+        findings.INVARIANCE,
+        findings.EFFECTIVENESS,
+        findings.COMPOSITION,
+        findings.REVERSIBILITY,
+    }

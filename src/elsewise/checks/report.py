@@ -68,7 +68,18 @@ class Report:
     def _repr_html_(self) -> str:
         from elsewise.views.report import report_html
 
-        return report_html(self)
+        return report_html(
+            summary=self.summary,
+            findings=self.findings,
+            flagged=self.flagged,
+            assumptions=self.assumptions,
+            includes_training_rows=self.includes_training_rows,
+            graph=self.graph,
+            kinds=self.kinds,
+            observed=self.observed,
+            sampled=self.sampled,
+            examples=self.examples,
+        )
 
 
 def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:

@@ -1,5 +1,8 @@
-"""The command line."""
+"""The command line, with one module a command.
 
-from elsewise.cli.commands import main
+Heavy imports wait inside the commands, so that `--help` and a wrong path are answered at once.
+"""
 
-__all__ = ["main"]
+from elsewise.cli.program import app, main
+
+__all__ = ["app", "main"]

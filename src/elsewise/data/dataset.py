@@ -2,32 +2,42 @@
 
 import contextlib
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from elsewise.data.kind_inference import array_kind, column_kind
-from elsewise.data.kinds import Kind, OrderedLabels
+from elsewise.data.kinds import Image, Kind, OrderedLabels
 from elsewise.data.large_arrays import take_rows
 from elsewise.diagnostics import KindWarning, warn
 from elsewise.errors import InputError, check_known, listing
+
+_MAX_COLOUR_CHANNELS = 4  # Red, green, blue and opacity.
+_ROWS_SHOWN = 8
 
 
 class Dataset:
     """A table whose variables may also be vectors or images.
 
+    `data[name]` gives one variable's values, `data[[name, ...]]` some of the variables, and
+    `data[rows]` some of the rows, by position. `len(data)` counts the rows, and `name in data`
+    says whether there is such a variable.
+
     Args:
-        frame: The scalar columns.
+        frame: The scalar columns. It may be left out if there are `arrays`.
         arrays: Name to array with one entry a row: (n, D), (n, H, W) or (n, H, W, C).
         intervened: Boolean frame over some variables, true where an experiment set the value.
         kinds: Name to "real", "positive", "count", "categorical", "ordinal", "vector", "image",
-            a (low, high) pair or an `Ordinal`. Inferred where absent.
+            a (low, high) pair or an `Ordinal`. The kinds of the other variables are inferred.
 
-    >>> data = Dataset(pd.DataFrame({"dose": [0.5, 1.5]}), arrays={"scan": np.zeros((2, 8, 8))})
-    >>> data[:1]["scan"].shape
-    (1, 8, 8)
+    >>> frame = pd.DataFrame({"dose": [0.5, 1.5]})
+    >>> ew.Dataset(frame, arrays={"scan": np.zeros((2, 8, 8), np.uint8)})
+    Dataset of 2 rows
+      dose: positive
+      scan: image 8×8 uint8
     """
 
     def __init__(
@@ -42,15 +52,19 @@ class Dataset:
         if frame is None:
             if not self._arrays:
                 raise InputError("A Dataset needs a frame, arrays or both.")
-            frame = pd.DataFrame(index=range(len(next(iter(self._arrays.values())))))
+            first_array = next(iter(self._arrays.values()))
+            frame = pd.DataFrame(index=range(len(first_array)))
         if not isinstance(frame, pd.DataFrame):
             raise InputError(
                 f"Expected a Dataset or a DataFrame, not {type(frame).__name__}. "
                 "For a file, use ew.read(path)."
             )
         self._frame = frame.rename(columns=str)
-        names = pd.Index(self.names)
-        if names.has_duplicates:
+        self._names = [*self._frame.columns, *self._arrays]
+        # Unlike the list, this finds a name in constant time.
+        self._known = dict.fromkeys(self._names)
+        if len(self._known) < len(self._names):
+            names = pd.Index(self._names)
             raise InputError(
                 f"The name {listing(names[names.duplicated()])} is used twice. Rename one."
             )
@@ -58,9 +72,9 @@ class Dataset:
             if len(array) != len(frame):
                 raise InputError(f"{name!r} has {len(array)} entries for {len(frame)} rows.")
         self._intervened = checked_mask(intervened, frame.index)
-        check_known(self._intervened.columns, self.names, "the data, but is in intervened")
+        check_known(self._intervened.columns, self._known, "the data, but is in intervened")
         self._declared = dict(kinds or {})
-        check_known(self._declared, self.names, "the data, but is in kinds")
+        check_known(self._declared, self._known, "the data, but is in kinds")
         self._kinds: dict[str, Kind] = {}
         for name in self._declared:
             if not isinstance(self._declared[name], Kind):
@@ -68,20 +82,64 @@ class Dataset:
 
     @property
     def names(self) -> list[str]:
-        return [*self._frame.columns, *self._arrays]
+        """The names of the variables.
+
+        Returns:
+            A new list: the scalar columns in their order, and then the arrays.
+
+        >>> ew.Dataset(patients).names
+        ['age', 'dose', 'treated', 'pressure']
+        """
+        return self._names.copy()
 
     @property
     def index(self) -> pd.Index:
+        """The labels of the rows.
+
+        Returns:
+            The index of the frame, which a subset of the rows keeps.
+
+        >>> ew.Dataset(patients)[[5, 7]].index.tolist()
+        [5, 7]
+        """
         return self._frame.index
 
     @property
     def intervened(self) -> pd.DataFrame:
-        """True where an experiment set the value, with a column for every variable."""
-        return self._intervened.reindex(columns=self.names, fill_value=False)
+        """Which values an experiment set.
+
+        Returns:
+            A boolean frame with the data's index and a column for every variable.
+
+        >>> frame = pd.DataFrame({"dose": [0.5, 2.0], "pressure": [130.5, 121.0]})
+        >>> ew.Dataset(frame, intervened=pd.DataFrame({"dose": [False, True]})).intervened
+            dose  pressure
+        0  False     False
+        1   True     False
+        """
+        return self._full_mask.copy(deep=False)
+
+    @cached_property
+    def _full_mask(self) -> pd.DataFrame:
+        mask = self._intervened.reindex(columns=self._names, fill_value=False)
+        cells = mask.to_numpy(dtype=bool)
+        # Callers share these cells, and only from version 3 does pandas copy before it writes.
+        cells.flags.writeable = False
+        return pd.DataFrame(cells, mask.index, mask.columns, copy=False)
 
     def kind(self, name: str) -> Kind:
-        """The declared or inferred kind. A subset of rows keeps the kinds of the whole."""
-        check_known([name], self.names, "the data")
+        """What values a variable can take. A subset of the rows keeps the kinds of the whole.
+
+        Args:
+            name: The variable.
+
+        Returns:
+            Its declared kind, or else the one inferred from its values.
+
+        >>> print(ew.Dataset(patients).kind("treated"))
+        ordinal (0, 1)
+        """
+        check_known([name], self._known, "the data")
         if name not in self._kinds:
             declared = self._declared.get(name)
             if name in self._arrays:
@@ -91,63 +149,117 @@ class Dataset:
         return self._kinds[name]
 
     def is_declared(self, name: str) -> bool:
-        """Whether the kind was stated, in `kinds` or by a pandas Categorical, and not guessed."""
+        """Whether a variable's kind was stated, and not guessed.
+
+        Args:
+            name: The variable.
+
+        Returns:
+            True if it is in `kinds`, or its column is a pandas Categorical.
+
+        >>> data = ew.Dataset(patients, kinds={"treated": "categorical"})
+        >>> data.is_declared("treated"), data.is_declared("age")
+        (True, False)
+        """
         return name in self._declared or (
             name in self._frame and self._frame[name].dtype == "category"
         )
 
+    def describe_kinds(self) -> dict[str, str]:
+        """Each variable's kind in words, as `repr` shows it.
+
+        Returns:
+            Name to its kind, or to why no model can use it, with how often experiments set it.
+
+        >>> ew.Dataset(patients[["age", "treated"]]).describe_kinds()
+        {'age': 'positive', 'treated': 'ordinal (0, 1)'}
+        """
+        rows_set = self._intervened.sum().to_dict()
+        described = {}
+        for name in self._names:
+            try:
+                described[name] = str(self.kind(name))
+            except InputError as error:
+                described[name] = f"unusable: {error}"
+            if rows_set.get(name):
+                described[name] += f", set by experiment in {rows_set[name]:,} rows"
+        return described
+
     def to_frame(self) -> pd.DataFrame:
-        """The scalar columns, with the row index."""
+        """The scalar columns, without the vectors and images.
+
+        Returns:
+            A copy, with the row index.
+
+        >>> frame = pd.DataFrame({"dose": [0.5, 1.5]})
+        >>> ew.Dataset(frame, arrays={"scan": np.zeros((2, 8, 8))}).to_frame()
+           dose
+        0   0.5
+        1   1.5
+        """
         return self._frame.copy()
 
     def __len__(self) -> int:
         return len(self._frame)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.names
+        return isinstance(name, Hashable) and name in self._known
 
     def __getitem__(self, key: Any) -> Any:
-        """An array for a name; a Dataset for a list of names, or for rows by position."""
+        """One variable's values, or a part of the data.
+
+        Args:
+            key: A name; a list of names; or rows, as a position, a slice, a list of positions
+                or a boolean mask.
+
+        Returns:
+            A NumPy array for one name, and otherwise a Dataset.
+
+        >>> data = ew.Dataset(patients)
+        >>> data["age"].shape, data[["age", "dose"]].names, len(data[:10])
+        ((2000,), ['age', 'dose'], 10)
+        """
         if isinstance(key, str):
-            check_known([key], self.names, "the data")
+            check_known([key], self._known, "the data")
             return self._arrays[key] if key in self._arrays else self._frame[key].to_numpy()
         if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
-            check_known(key, self.names, "the data")
+            check_known(key, self._known, "the data")
             return self._subset(slice(None), key)
-        if not isinstance(key, slice):
-            key = np.arange(len(self))[np.atleast_1d(key) if np.size(key) else slice(0)]
-        return self._subset(key, self.names)
+        if isinstance(key, slice):
+            return self._subset(key, self._names)
+        # NumPy takes an empty list for floats, which cannot index.
+        chosen = np.atleast_1d(key) if np.size(key) else np.empty(0, int)
+        return self._subset(np.arange(len(self))[chosen], self._names)
 
-    def _subset(self, rows: Any, names: list[str]) -> "Dataset":
+    def _subset(self, rows: np.ndarray | slice, names: list[str]) -> "Dataset":
+        columns = [name for name in names if name not in self._arrays]
+        arrays = [name for name in names if name in self._arrays]
+        targets = [name for name in names if name in self._intervened]
         subset = Dataset(
-            self._frame[[name for name in names if name in self._frame]].iloc[rows],
-            arrays={
-                name: take_rows(self._arrays[name], rows) for name in names if name in self._arrays
-            },
-            intervened=self._intervened.filter(items=names).iloc[rows],
+            self._frame[columns].iloc[rows],
+            arrays={name: take_rows(self._arrays[name], rows) for name in arrays},
+            intervened=self._intervened[targets].iloc[rows],
         )
-        subset._declared = {name: kind for name, kind in self._declared.items() if name in names}
+        subset._declared = {name: self._declared[name] for name in names if name in self._declared}
         for name in names:
             # A column with no usable kind is an error only once a model asks for it.
             with contextlib.suppress(InputError):
                 subset._kinds[name] = self.kind(name)
         return subset
 
-    def describe_kinds(self) -> dict[str, str]:
-        described = {}
-        for name in self.names:
-            try:
-                described[name] = str(self.kind(name))
-            except InputError as error:
-                described[name] = f"unusable: {error}"
-            if name in self._intervened and self._intervened[name].any():
-                described[name] += f", set by experiment in {self._intervened[name].sum():,} rows"
-        return described
-
     def _repr_html_(self) -> str:
-        from elsewise.views.notebook import dataset_html
+        from elsewise.rendering.html import Section, fragment_html
+        from elsewise.rendering.images import draw_images
 
-        return dataset_html(self)
+        head = self[:_ROWS_SHOWN]
+        images = [name for name, array in head._arrays.items() if array.ndim > 2 and len(array)]
+        section = Section(
+            f"Dataset of {len(self):,} rows",
+            figures=[draw_images([(name, head[name])]) for name in images],
+            table=labelled_frame(head),
+            points=[f"{name}: {kind}" for name, kind in self.describe_kinds().items()],
+        )
+        return fragment_html([section])
 
     def __repr__(self) -> str:
         lines = [f"  {name}: {kind}" for name, kind in self.describe_kinds().items()]
@@ -163,39 +275,60 @@ def as_dataset(data: Data) -> Dataset:
     return data if isinstance(data, Dataset) else Dataset(data)
 
 
+def labelled_frame(data: Dataset) -> pd.DataFrame:
+    """The scalar columns, led by the row labels unless those are just 0, 1, 2, ..."""
+    frame = data.to_frame()
+    if frame.index.equals(pd.RangeIndex(len(frame))):
+        return frame
+    names = ["row" if name in (None, "file_name") else name for name in frame.index.names]
+    return frame.reset_index(names=[f"{name}_" if name in data else name for name in names])
+
+
 def warn_of_guessed_kinds(data: Dataset, kinds: Mapping[str, Kind]) -> None:
     """Say where a guess about a kind could change the answer."""
-    guessed = [
+    guessed = {name: kind for name, kind in kinds.items() if not data.is_declared(name)}
+    ordinals = [
         name
-        for name, kind in kinds.items()
-        if isinstance(kind, OrderedLabels) and len(kind.labels) > 2 and not data.is_declared(name)
+        for name, kind in guessed.items()
+        if isinstance(kind, OrderedLabels) and len(kind.labels) > 2
     ]
-    if guessed:
-        warn(
-            KindWarning(
-                f"Treating {listing(guessed)} as ordinal: whole numbers with few distinct values. "
-                f"Say what they are with kinds=, such as kinds={{{guessed[0]!r}: 'categorical'}} "
-                "(or 'ordinal', 'count', 'real').",
-                guessed,
-            )
+    if ordinals:
+        message = (
+            f"Treating {listing(ordinals)} as ordinal: whole numbers with few distinct values. "
+            f"Say what they are with kinds=, such as kinds={{{ordinals[0]!r}: 'categorical'}} "
+            "(or 'ordinal', 'count', 'real')."
         )
-    for name, kind in kinds.items():
-        spellings = pd.Index(
-            [
-                unicodedata.normalize("NFKC", str(label)).strip(" .").casefold()
-                for label in kind.labels
-            ]
+        warn(KindWarning(message, ordinals))
+    for name, kind in guessed.items():
+        if kind.has_labels:
+            _warn_of_similar_labels(name, kind)
+        elif isinstance(kind, Image):
+            _warn_of_possible_volume(name, kind)
+
+
+def _warn_of_similar_labels(name: str, kind: Kind) -> None:
+    spellings = pd.Index(
+        [unicodedata.normalize("NFKC", str(label)).strip(" .").casefold() for label in kind.labels]
+    )
+    if spellings.has_duplicates:
+        alike = np.array(kind.labels, dtype=object)[spellings.duplicated(keep=False)]
+        message = (
+            f"{name!r} has labels that differ only in case, spaces or a full stop: "
+            f"{listing(alike)}. They count as different categories; spell them alike if they "
+            "are one."
         )
-        if spellings.has_duplicates and not data.is_declared(name):
-            alike = np.array(kind.labels, dtype=object)[spellings.duplicated(keep=False)]
-            warn(
-                KindWarning(
-                    f"{name!r} has labels that differ only in case, spaces or a full stop: "
-                    f"{listing(alike)}. They count as different categories; spell them alike if they "
-                    "are one.",
-                    [name],
-                )
-            )
+        warn(KindWarning(message, [name]))
+
+
+def _warn_of_possible_volume(name: str, kind: Image) -> None:
+    channels, height, width = kind.channels_first_shape
+    if channels > _MAX_COLOUR_CHANNELS:
+        message = (
+            f"Treating {name!r} as an image of {height}×{width} with {channels} channels. If it "
+            "is a 3-D volume, its last axis is not modelled as space. If those are channels, "
+            f"say so with kinds={{{name!r}: 'image'}}."
+        )
+        warn(KindWarning(message, [name]))
 
 
 def checked_mask(mask: pd.DataFrame | None, index: pd.Index) -> pd.DataFrame:
@@ -228,17 +361,17 @@ def checked_mask(mask: pd.DataFrame | None, index: pd.Index) -> pd.DataFrame:
 
 def mask_from_targets(targets: pd.Series, names: Iterable[str]) -> pd.DataFrame:
     """A mask from a column that lists each row's targets, joined by `+`."""
-    known = list(names)
-    cells = targets.astype(object).fillna("").astype(str)
-    rows, listed = pd.factorize(cells)
-    table = np.zeros((len(listed), len(known)), dtype=bool)
-    for position, cell in enumerate(listed):
-        parts = (
-            [cell] if cell in known else [part.strip() for part in cell.split("+") if part.strip()]
-        )
-        check_known(parts, known, f"the data, but is listed in {targets.name!r}")
-        table[position] = [name in parts for name in known]
-    return pd.DataFrame(table[rows], index=targets.index, columns=known)
+    columns = {name: position for position, name in enumerate(names)}
+    rows, distinct_cells = pd.factorize(targets.astype(object).fillna("").astype(str))
+    table = np.zeros((len(distinct_cells), len(columns)), dtype=bool)
+    for position, cell in enumerate(distinct_cells):
+        if cell in columns:
+            listed = [cell]  # A name may hold a plus, as CD4+ does.
+        else:
+            listed = [part.strip() for part in cell.split("+") if part.strip()]
+        check_known(listed, columns, f"the data, but is listed in {targets.name!r}")
+        table[position, [columns[name] for name in listed]] = True
+    return pd.DataFrame(table[rows], index=targets.index, columns=list(columns))
 
 
 def _as_array(name: str, values: Any) -> np.ndarray:
@@ -251,7 +384,7 @@ def _as_array(name: str, values: Any) -> np.ndarray:
             f"{name!r} must be numbers shaped (n, D), (n, H, W) or (n, H, W, C), not {array.dtype} "
             f"shaped {array.shape}. Single values belong in the frame."
         )
-    if array.ndim == 4 and array.shape[1] <= 4 < array.shape[3]:
+    if array.ndim == 4 and array.shape[1] <= _MAX_COLOUR_CHANNELS < array.shape[3]:
         raise InputError(
             f"{name!r} has shape {array.shape}, which looks channels-first. "
             "Images are (n, H, W, C): use np.moveaxis(images, 1, -1)."

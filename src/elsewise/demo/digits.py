@@ -7,13 +7,16 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
+from elsewise.diagnostics import ExtrapolationWarning
 from elsewise.io.writers import write_dataset
+from elsewise.rendering.html import Section
+from elsewise.rendering.images import draw_images
 from elsewise.scm.scm import SCM
 from elsewise.simulate.digits import MORPHO_MNIST, Digits
 from elsewise.simulate.image_scores import image_error
-from elsewise.views.data import draw_histograms, draw_images
 from elsewise.views.graphs import draw_graph
-from elsewise.views.page import Section, write_page
+from elsewise.views.histograms import draw_histograms
+from elsewise.views.page import write_page
 
 GRAPH = "thickness -> intensity; thickness, intensity, digit -> image"
 SHOWN = 10
@@ -28,9 +31,13 @@ def run(folder: Path, time_limit: float, rows: int) -> Path:
     model.save(folder / "digits.safetensors")
     write_dataset(test, folder / "digits.npz")
     sampled = model.sample(min(rows, 1000))
-    with warnings.catch_warnings():
-        # The page itself says that pinning one attribute leads away from the training data.
-        warnings.filterwarnings("ignore", ".*extrapolation")
+    examples = [
+        ("observed", train["image"][:SHOWN]),
+        ("sampled", sampled["image"][:SHOWN]),
+        ("sampled", sampled["image"][SHOWN : 2 * SHOWN]),
+    ]
+    # The page itself says that pinning one attribute leads away from the training data.
+    with warnings.catch_warnings(action="ignore", category=ExtrapolationWarning):
         sections = [
             Section(
                 "The graph",
@@ -61,17 +68,7 @@ def run(folder: Path, time_limit: float, rows: int) -> Path:
             Section(
                 "Sampled images",
                 "New individuals, drawn from noise alone.",
-                [
-                    draw_images(
-                        [
-                            ("observed", train["image"][:SHOWN]),
-                            *(
-                                ("sampled", images)
-                                for images in np.split(sampled["image"][: 2 * SHOWN], 2)
-                            ),
-                        ]
-                    )
-                ],
+                [draw_images(examples)],
             ),
         ]
     lead = (
@@ -109,7 +106,7 @@ def comparison(
     figure = draw_images(
         [(label, images[:SHOWN]) for label, images in rows],
         [f"→ {value:.3g}" for value in settings[:SHOWN]],
-        [3],
+        differences=[3],
     )
     return Section(
         f"Had {name} been different",
@@ -140,7 +137,7 @@ def _beside_truth(model: SCM, cases: Digits, seen: Dataset, name: str, text: str
 def _sweep(model: SCM, seen: Dataset, name: str, pinned: str, values: np.ndarray) -> Section:
     rows = []
     for case in range(3):
-        copies = seen[[case] * len(values)]
+        copies = seen[np.full(len(values), case)]
         images = model.counterfactual(copies, {name: values, pinned: copies[pinned]})["image"]
         rows += [
             (f"{pinned}\n{copies[pinned][0]:.3g}", images),
@@ -153,5 +150,5 @@ def _sweep(model: SCM, seen: Dataset, name: str, pinned: str, values: np.ndarray
     return Section(
         f"A sweep over {name}",
         text,
-        [draw_images(rows, [f"{value:.3g}" for value in values], [1, 3, 5])],
+        [draw_images(rows, [f"{value:.3g}" for value in values], differences=[1, 3, 5])],
     )

@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 
 from elsewise.demo.digits import SHOWN, comparison
+from elsewise.diagnostics import ExtrapolationWarning
 from elsewise.io.graphs import as_graph
 from elsewise.latent.discover import discover_latent
+from elsewise.rendering.html import Displayable, Section
+from elsewise.rendering.images import draw_images
 from elsewise.simulate.digits import Digits, pen_scm, pen_settings
-from elsewise.views.data import draw_images
 from elsewise.views.graphs import draw_graph
-from elsewise.views.notebook import posterior_sections
-from elsewise.views.page import Section, write_page
+from elsewise.views.page import write_page
 
 GRAPH = "thickness -> intensity, slant; slant -> shift"
+_CAPTIONS = {"thickness": "All three of its effects follow.", "slant": "Only shift follows."}
 
 
 def run(folder: Path, time_limit: float, rows: int) -> Path:
@@ -39,7 +41,7 @@ def run(folder: Path, time_limit: float, rows: int) -> Path:
         "\n".join(values.columns[was_set]) or "nothing"
         for was_set in values.notna().to_numpy()[:SHOWN]
     ]
-    sections = [
+    sections: list[Displayable] = [
         Section(
             "What the model saw",
             "Images, and for each the hidden variables that an experiment set, with their "
@@ -47,28 +49,16 @@ def run(folder: Path, time_limit: float, rows: int) -> Path:
             [draw_images([("set above", train["image"][:SHOWN])], targets)],
         ),
         Section("The true graph", "Kept from the model.", [draw_graph(as_graph(GRAPH))]),
-        *posterior_sections(hidden),
+        hidden,
     ]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*extrapolation")
-        for name, text in {
-            "thickness": "All three of its effects follow.",
-            "slant": "Only shift follows.",
-        }.items():
+    with warnings.catch_warnings(action="ignore", category=ExtrapolationWarning):
+        for name, caption in _CAPTIONS.items():
             if hidden.identified[name]:
                 do = {name: np.roll(test[name], 1)}
                 answer = hidden.counterfactual(test["image"], do)
                 truth = test_cases.render(do)["image"]
-                sections.append(
-                    comparison(
-                        name,
-                        do[name],
-                        test["image"],
-                        answer,
-                        truth,
-                        f"From the image alone. {text}",
-                    )
-                )
+                text = f"From the image alone. {caption}"
+                sections.append(comparison(name, do[name], test["image"], answer, truth, text))
     lead = (
         f"Four hidden variables and their causal graph, found just now in {rows:,} redrawn MNIST "
         "digits (LeCun, Cortes and Burges)."

@@ -188,9 +188,10 @@ class GraphPosterior:
         )
 
     def _repr_html_(self) -> str:
-        from elsewise.views.notebook import posterior_html
+        from elsewise.views.posteriors import posterior_html
 
-        return posterior_html(self)
+        title = repr(self).partition("\n")[0]
+        return posterior_html(title, self.best(), self.edge_probabilities(), self.edges())
 
     def _digraph(self, adjacency: np.ndarray) -> nx.DiGraph:
         graph = nx.DiGraph()

@@ -23,7 +23,7 @@ def shown(kind: Kind, factual: np.ndarray, counterfactual: np.ndarray) -> dict[s
     """Vectors as lists. Images as PNG data URLs, on the scale of the factual one."""
     difference = counterfactual.astype(float) - factual
     parts = {"factual": factual, "counterfactual": counterfactual, "difference": difference}
-    if kind.name == "vector":
+    if not kind.spatial_axes:
         return {label: values.tolist() for label, values in parts.items()}
     low, high = _scale(kind, factual)
     channels = np.atleast_3d(difference)
@@ -72,13 +72,13 @@ def uploaded(kind: Kind, file_name: str, content: bytes) -> np.ndarray:
 
 
 def _with_channels(kind: Kind, file_name: str, pixels: np.ndarray) -> np.ndarray:
-    has, wanted = pixels.shape[2], (*kind.shape, 1)[2]
-    if has == wanted:
+    channels, wanted = pixels.shape[2], kind.channels_first_shape[0]
+    if channels == wanted:
         return pixels
-    if has > 4 or wanted not in (1, 3):
-        raise InputError(f"{file_name} has {has} channels, but the model needs {wanted}.")
+    if channels > 4 or wanted not in (1, 3):
+        raise InputError(f"{file_name} has {channels} channels, but the model needs {wanted}.")
     warn(DataWarning(f"{file_name} was converted to {'grey' if wanted == 1 else 'RGB'}."))
-    colours = pixels[..., :3] if has >= 3 else pixels[..., :1].repeat(3, 2)
+    colours = pixels[..., :3] if channels >= 3 else pixels[..., :1].repeat(3, 2)
     return colours if wanted == 3 else colours @ _LUMA
 
 

@@ -16,8 +16,8 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel
 
 from elsewise.errors import InputError, MissingExtra
+from elsewise.explorer.page import explorer_html
 from elsewise.explorer.session import Session
-from elsewise.views.page import rendered
 
 MAX_BYTES = 10_000_000
 _MEDIA_TYPES = {"csv": "text/csv", "png": "image/png", "npz": "application/octet-stream"}
@@ -31,7 +31,7 @@ class Question(BaseModel, extra="forbid"):
 
 def make_app(session: Session) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    page = rendered("explorer.html")
+    page = explorer_html()
     description = session.describe() | {"most_upload_bytes": MAX_BYTES}
 
     @app.get("/")
@@ -84,8 +84,8 @@ def serve(session: Session, port: int, announce: Callable[[str], None]) -> None:
 
 
 async def _guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-    own_origin = f"http://{request.headers['host']}"
-    if request.headers.get("origin", own_origin) != own_origin:
+    server_origin = f"http://{request.headers['host']}"
+    if request.headers.get("origin", server_origin) != server_origin:
         return _error(403, "Requests from other sites are refused.")
     if "transfer-encoding" in request.headers:
         return _error(411, "Send the body whole, with a Content-Length.")
@@ -104,7 +104,7 @@ def _malformed(_: Request, error: Any) -> Response:
 
 
 def _policy(page: str) -> str:
-    """The browser may run the page's own script and no other, and reach only this server."""
+    """The browser may run the page's script and no other, and reach only this server."""
     (script,) = re.findall(r"<script>(.*)</script>", page, re.DOTALL)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return (

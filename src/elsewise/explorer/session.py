@@ -19,13 +19,13 @@ from elsewise.errors import InputError
 from elsewise.explorer import pictures
 from elsewise.explorer.case import Case, Snapshot, comparison
 from elsewise.io.tables import table_text
+from elsewise.rendering.images import draw_images
+from elsewise.rendering.style import png
 from elsewise.scm.engine.interventions import Do
 from elsewise.scm.engine.query import array_values
 from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.scm.scm import SCM
-from elsewise.views.data import draw_images
 from elsewise.views.graphs import graph_positions
-from elsewise.views.style import png
 
 _USUAL_DRAWS, _MAX_DRAWS = 100, 1000
 _MAX_ARRAY_VALUES = 2**24

@@ -9,17 +9,34 @@ import pandas as pd
 from elsewise.data.dataset import Dataset
 from elsewise.data.large_arrays import npz_entry
 from elsewise.errors import InputError, listing
+from elsewise.io.cells import blank_out
 from elsewise.io.readers import read, reading
+from elsewise.io.reading_options import ReadingOptions
 
 
 def read_experiments(path: Path, **options: Any) -> Dataset:
     """The observation as "x" or "image", and a column of set values for each hidden variable."""
+    if options.get("kinds"):
+        raise InputError("Hidden variables are real numbers, so --kind does not apply to them.")
     if path.is_dir():
         data = read(path, **options)
         values = data.to_frame()
-        return Dataset(values, arrays={"image": data["image"]}, intervened=values.notna())
+        if options.get("intervened") is None:
+            was_set = values.notna()
+        else:
+            was_set = data.intervened[list(values)]
+        return Dataset(values.where(was_set), arrays={"image": data["image"]}, intervened=was_set)
     if path.suffix.lower() != ".npz":
         raise InputError(f"Hidden variables need an .npz file or an image folder, not {path.name}.")
+    options.pop("kinds", None)
+    if options.pop("intervened", None) is not None:
+        raise InputError(f"{path.name} has its own array of targets. Leave --intervened out.")
+    reading_options = ReadingOptions(**options)
+    reading_options.allow_only(["missing"], path, "an NPZ file")
+    return _read_npz_experiments(path, reading_options.missing)
+
+
+def _read_npz_experiments(path: Path, missing: tuple[str, ...]) -> Dataset:
     with reading(path), np.load(path, allow_pickle=False) as file:
         key = "x" if "x" in file else "image"
         if absent := [name for name in (key, "names", "intervened") if name not in file]:
@@ -37,7 +54,7 @@ def read_experiments(path: Path, **options: Any) -> Dataset:
         )
     was_set = pd.DataFrame(mask, columns=names)
     return Dataset(
-        pd.DataFrame(values, columns=names).where(mask != 0),
+        blank_out(pd.DataFrame(values, columns=names), missing).where(mask != 0),
         arrays={"x" if x.ndim == 2 else "image": x},
         intervened=was_set,
     )
@@ -48,12 +65,13 @@ def read_latent_cases(path: Path, **options: Any) -> Dataset:
     if path.suffix.lower() == ".npz":
         with reading(path), np.load(path, allow_pickle=False) as file:
             if "names" in file:
-                return read_experiments(path)
+                return read_experiments(path, **options)
     data = read(path, **options)
     values = data.to_frame()
     if path.is_dir() and options.get("intervened") is None:
         # Empty cells mark the convention of discovery; a full column is one of readings.
+        was_set = values.notna() & values.isna().any()
         return Dataset(
-            values, arrays={"image": data["image"]}, intervened=values.notna() & values.isna().any()
+            values, arrays={"image": data["image"]}, intervened=was_set, kinds=options.get("kinds")
         )
     return data

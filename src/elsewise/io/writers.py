@@ -1,28 +1,28 @@
 """A Dataset to a file or folder that `read` opens."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from elsewise.data.dataset import Dataset
+from elsewise.data.dataset import Dataset, labelled_frame
+from elsewise.data.kinds import Image, Kind
 from elsewise.errors import InputError, listing
-from elsewise.io.files import check_writable, replacing
+from elsewise.io.files import check_new_folder, check_writable, replacing
 from elsewise.io.image_files import write_image
 from elsewise.io.tables import write_table
 
 
-def check_destination(path: Path, arrays: dict[str, str]) -> None:
-    """`arrays` maps each array variable to its kind."""
+def check_destination(path: Path, arrays: Mapping[str, Kind]) -> None:
+    """`arrays` has the kinds of the vectors and images that are to be written."""
     ending = path.suffix.lower()
+    is_one_image = len(arrays) == 1 and all(isinstance(kind, Image) for kind in arrays.values())
     if ending == ".npz" or (ending in (".csv", ".tsv") and not arrays):
         check_writable(path)
-    elif not ending and list(arrays.values()) == ["image"]:
-        if path.exists() and (path.is_file() or any(path.iterdir())):
-            raise InputError(f"{path} exists and is not empty. Name a new folder.")
-        check_writable(path.with_name(f"{path.name}.partial"))
+    elif not ending and is_one_image:
+        check_new_folder(path)
     elif arrays:
         raise InputError(
             f"{path.name} cannot hold {listing(arrays)}. Name an .npz file, or a folder for one "
@@ -32,19 +32,10 @@ def check_destination(path: Path, arrays: dict[str, str]) -> None:
         raise InputError(f"Cannot write a table to {path.name}. End it in .csv, .tsv or .npz.")
 
 
-def labelled_frame(data: Dataset) -> pd.DataFrame:
-    """The scalar columns, led by the row labels unless those are just 0, 1, 2, ..."""
-    frame = data.to_frame()
-    if frame.index.equals(pd.RangeIndex(len(frame))):
-        return frame
-    names = ["row" if name in (None, "file_name") else name for name in frame.index.names]
-    return frame.reset_index(names=[f"{name}_" if name in data else name for name in names])
-
-
 def write_dataset(data: Dataset, path: Path) -> None:
     frame = labelled_frame(data)
     arrays = {name: data[name] for name in data.names if name not in frame}
-    check_destination(path, {name: data.kind(name).name for name in arrays})
+    check_destination(path, {name: data.kind(name) for name in arrays})
     if path.suffix.lower() == ".npz":
         columns: dict[str, Any] = {
             name: np.array(column.tolist()) for name, column in frame.items()

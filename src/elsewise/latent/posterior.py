@@ -78,6 +78,11 @@ class LatentPosterior(GraphPosterior):
         table = self.variables().to_string(float_format="{:.3f}".format, na_rep="")
         return f"{super().__repr__()}\nHidden behind {self.mixing} mixing:\n{table}"
 
+    def _repr_html_(self) -> str:
+        from elsewise.views.posteriors import hidden_variables_html
+
+        return super()._repr_html_() + hidden_variables_html(self.mixing, self.variables())
+
     def _observed(self, x: Any) -> Dataset:
         frame = x[[]] if isinstance(x, pd.DataFrame) else None
         return Dataset(frame, arrays={self._hidden.observation: x})

@@ -24,16 +24,16 @@ class Answer:
     def plot(self) -> "Figure":
         from elsewise.views.answers import draw_answer
 
-        return draw_answer(self)
+        return draw_answer(self.title, self.table, self.level, self.is_curve)
 
     def __repr__(self) -> str:
         table = self.table.to_string(float_format="{:.4g}".format, max_rows=40)
         return f"{self.title}, with {100 * self.level:g}% intervals\n{table}"
 
     def _repr_html_(self) -> str:
-        from elsewise.views.notebook import answer_html
+        from elsewise.views.answers import answer_html
 
-        return answer_html(self)
+        return answer_html(self.title, self.table, self.plot())
 
 
 def interval(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:

@@ -207,9 +207,17 @@ class CausalModel:
         )
 
     def _repr_html_(self) -> str | None:
-        from elsewise.views.notebook import model_html
+        from elsewise.views.models import model_html
 
-        return None if self._state is None else model_html(self)
+        if self._state is None:
+            return None
+        rows = [
+            (name, mechanism.kind, type(mechanism).__name__, ", ".join(mechanism.parent_kinds))
+            for name, mechanism in self.mechanisms.items()
+        ]
+        table = pd.DataFrame(rows, columns=["variable", "kind", "mechanism", "parents"])
+        table["rows"] = self.rows_used.to_numpy()
+        return model_html(repr(self).partition("\n")[0], self.graph, table)
 
     def _to_saved(self) -> Saved:
         return self.state.to_saved(type(self).__name__)

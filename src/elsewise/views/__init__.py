@@ -1,1 +1,1 @@
-"""Plots and pages."""
+"""Plots and pages of plain data. Models and results call these; nothing here knows them."""

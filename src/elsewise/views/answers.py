@@ -1,63 +1,68 @@
-"""Pictures of answers."""
+"""Estimates with their intervals. A table has the columns estimate, low and high."""
 
 import textwrap
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
-from elsewise.queries.answers import Answer
-from elsewise.views.style import BLUE, GREY, literal, panels
+from elsewise.rendering.html import Section, fragment_html
+from elsewise.rendering.style import BLUE, GREY, literal, panels
 
-_MAX_LABELS = 30
+_MAX_LABELS, _ROWS_SHOWN = 30, 40
 
 
-def draw_answer(answer: Answer) -> Figure:
-    table = answer.table
-    if "variable" in table.index.names:
-        table = table.loc[
-            table.index.unique(0)[: max(1, _MAX_LABELS // table.index.unique(1).size)]
-        ]
-    is_crowded = len(table) > _MAX_LABELS and "variable" not in table.index.names
-    figure, ((axes,),) = panels(
-        1, 1, 6.4, 3.6 if answer.is_curve or is_crowded else 1.5 + 0.3 * len(table)
-    )
-    if answer.is_curve or is_crowded:
-        table = (
-            table.sort_index()
-            if answer.is_curve
-            else table.sort_values("estimate").reset_index(drop=True)
-        )
-        axes.fill_between(
-            table.index, table["low"], table["high"], color=BLUE, alpha=0.2, linewidth=0
-        )
-        axes.plot(table["estimate"], color=BLUE)
-        axes.set_xlabel(
-            literal(table.index.name or "cases, from the smallest effect to the largest")
-        )
+def draw_answer(title: str, table: pd.DataFrame, level: float, is_curve: bool) -> Figure:
+    """A curve over the index, or else one interval a row."""
+    is_by_variable = "variable" in table.index.names
+    if is_by_variable:
+        cases_shown = max(1, _MAX_LABELS // table.index.unique(1).size)
+        table = table.loc[table.index.unique(0)[:cases_shown]]
+    if is_curve:
+        figure = _draw_band(table.sort_index())
+    elif len(table) > _MAX_LABELS and not is_by_variable:
+        figure = _draw_band(table.sort_values("estimate").reset_index(drop=True))
     else:
-        places = -np.arange(len(table))
-        if "lower_bound" in table:
-            axes.hlines(
-                places,
-                table["lower_bound"],
-                table["upper_bound"],
-                GREY,
-                linewidth=12,
-                alpha=0.4,
-                label="bounds under any coupling",
-            )
-            axes.set_xlim(-0.02, 1.02)
-            figure.legend(loc="outside lower right", frameon=False)
-        axes.axvline(0, color=GREY, linewidth=1)
-        axes.hlines(places, table["low"], table["high"], BLUE, linewidth=2)
-        axes.plot(table["estimate"], places, "o", color=BLUE)
-        labels = [
-            ": ".join(map(str, label)) if isinstance(label, tuple) else label
-            for label in table.index
-        ]
-        axes.set_yticks(places, map(literal, labels))
-        axes.set(ylim=(-len(table) + 0.4, 0.6), ylabel=literal(table.index.name or ""))
-    figure.suptitle(
-        literal(textwrap.fill(f"{answer.title} ({100 * answer.level:g}% intervals)", 70)), size=10
-    )
+        figure = _draw_intervals(table)
+    figure.suptitle(literal(textwrap.fill(f"{title} ({100 * level:g}% intervals)", 70)), size=10)
+    return figure
+
+
+def answer_html(title: str, table: pd.DataFrame, figure: Figure) -> str:
+    index_names = [name or "" for name in table.index.names]
+    head = table.head(_ROWS_SHOWN).reset_index(names=index_names, allow_duplicates=True)
+    return fragment_html([Section(title, figures=[figure], table=head)])
+
+
+def _draw_band(table: pd.DataFrame) -> Figure:
+    figure, ((axes,),) = panels(1, 1, 6.4, 3.6)
+    axes.fill_between(table.index, table["low"], table["high"], color=BLUE, alpha=0.2, linewidth=0)
+    axes.plot(table["estimate"], color=BLUE)
+    axes.set_xlabel(literal(table.index.name or "cases, from the smallest effect to the largest"))
+    return figure
+
+
+def _draw_intervals(table: pd.DataFrame) -> Figure:
+    figure, ((axes,),) = panels(1, 1, 6.4, 1.5 + 0.3 * len(table))
+    places = -np.arange(len(table))
+    if "lower_bound" in table:
+        axes.hlines(
+            places,
+            table["lower_bound"],
+            table["upper_bound"],
+            GREY,
+            linewidth=12,
+            alpha=0.4,
+            label="bounds under any coupling",
+        )
+        axes.set_xlim(-0.02, 1.02)
+        figure.legend(loc="outside lower right", frameon=False)
+    axes.axvline(0, color=GREY, linewidth=1)
+    axes.hlines(places, table["low"], table["high"], BLUE, linewidth=2)
+    axes.plot(table["estimate"], places, "o", color=BLUE)
+    labels = [
+        ": ".join(map(str, label)) if isinstance(label, tuple) else label for label in table.index
+    ]
+    axes.set_yticks(places, map(literal, labels))
+    axes.set(ylim=(-len(table) + 0.4, 0.6), ylabel=literal(table.index.name or ""))
     return figure

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
 from elsewise.graphs.order import causal_order
-from elsewise.views.style import BLUE, INK, literal, panels
+from elsewise.rendering.style import BLUE, INK, literal, panels
 
+LARGEST_DRAWN = 40
 _LARGEST_ANNOTATED = 14
 _MAX_SKIPPING_EDGES = 3
 
@@ -61,7 +62,7 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
     figure.draw_without_rendering()
     for cause, effect, probability in graph.edges(data="probability"):
         start, end = np.array(positions[cause]), np.array(positions[effect])
-        bend = 0 if is_ring or start[1] - end[1] == 1 else 0.3 if start[0] + end[0] <= 0 else -0.3
+        bend = 0 if is_ring else _bend(start, end)
         arrow = FancyArrowPatch(
             tuple(start),
             tuple(end),
@@ -87,6 +88,14 @@ def draw_graph(graph: nx.DiGraph) -> Figure:
                 bbox=label,
             )
     return figure
+
+
+def _bend(start: np.ndarray, end: np.ndarray) -> float:
+    """An edge that skips a layer curves outwards, round the variables in that layer."""
+    if start[1] - end[1] == 1:
+        return 0
+    is_on_the_left = start[0] + end[0] <= 0
+    return 0.3 if is_on_the_left else -0.3
 
 
 def draw_edge_probabilities(probabilities: pd.DataFrame) -> Figure:

@@ -16,21 +16,15 @@ def parse_kinds(options: Sequence[str]) -> dict[str, Any]:
     """NAME=KIND, NAME=LOW:HIGH, or NAME=FIRST<SECOND<... for ordered labels."""
     kinds: dict[str, Any] = {}
     for option in options:
-        name, kind = _name_and_value(option, "--kind", "dose=positive")
-        if "<" in kind:
-            labels = [label.strip() for label in kind.split("<")]
-            numeric = all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in labels)
-            kinds[name] = Ordinal(
-                [float(label) if "." in label else int(label) for label in labels]
-                if numeric
-                else labels
-            )
+        name, text = _name_and_value(option, "--kind", "dose=positive")
+        if name in kinds:
+            raise InputError(f"--kind names {name!r} twice. Keep one.")
+        if "<" in text:
+            kinds[name] = Ordinal(_labels(text))
+        elif ":" in text:
+            kinds[name] = tuple(_number(end, option) for end in text.split(":"))
         else:
-            kinds[name] = (
-                tuple(_number(end, option) for end in kind.split(":"))
-                if ":" in kind
-                else kind.lower()
-            )
+            kinds[name] = text.lower()
     return kinds
 
 
@@ -55,11 +49,26 @@ def parse_settings(options: Sequence[str], kinds: Mapping[str, Kind]) -> dict[st
     return do
 
 
+def parse_tiers(text: str) -> list[list[str]]:
+    """Tiers are parted by semicolons, and the names in one by commas."""
+    tiers = [tier for tier in text.split(";") if tier.strip()]
+    return [[name.strip() for name in tier.split(",")] for tier in tiers]
+
+
+def _labels(text: str) -> list[Any]:
+    labels = [label.strip() for label in text.split("<")]
+    if all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in labels):
+        return [float(label) if "." in label else int(label) for label in labels]
+    return labels
+
+
 def _value(text: str, kind: Kind, option: str) -> Any:
     exact = [label for label in kind.labels if str(label) == text]
     similar = [label for label in kind.labels if str(label).casefold() == text.casefold()]
-    if exact or len(similar) == 1:
-        return (exact or similar)[0]
+    if exact:
+        return exact[0]
+    if len(similar) == 1:
+        return similar[0]
     return _number(text, option) if kind.is_numeric else text
 
 

@@ -1,0 +1,84 @@
+"""The arguments that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import elsewise as ew
+from elsewise.errors import InputError
+
+if TYPE_CHECKING:
+    from elsewise.data.kinds import Kind
+
+DataPath = Annotated[
+    Path, typer.Argument(metavar="DATA", help="A table, NPZ file or image folder.")
+]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by `fit`.")]
+Seed = Annotated[int, typer.Option(help="Seeds every random choice.")]
+TimeLimit = Annotated[float | None, typer.Option(help="A ceiling on fitting, in seconds.")]
+
+
+@dataclass
+class DataOptions:
+    """The options of every command that reads DATA."""
+
+    intervened: Annotated[str | None, typer.Option(help="The column of each row's targets.")] = None
+    kind: Annotated[
+        list[str] | None, typer.Option(help="NAME=KIND, NAME=LOW:HIGH or 'NAME=A<B<C'.")
+    ] = None
+    split: Annotated[str | None, typer.Option(help="The part of a folder, such as train.")] = None
+    missing: Annotated[list[str] | None, typer.Option(help="A further word for missing.")] = None
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None
+    encoding: Annotated[str, typer.Option(help="Of a text file.")] = "utf-8-sig"
+    sheet: Annotated[str | None, typer.Option(help="Of a workbook.")] = None
+    metadata: Annotated[str, typer.Option(help="An image folder's table.")] = "metadata.csv"
+    file_column: Annotated[str, typer.Option(help="Its column of file names.")] = "file_name"
+    resize: Annotated[int | None, typer.Option(help="Make images squares of this side.")] = None
+
+    def read(self, path: Path, reader: Callable[..., "ew.Dataset"] | None = None) -> "ew.Dataset":
+        from elsewise.cli.parsing import parse_kinds
+
+        options = {**vars(self), "missing": tuple(self.missing or ())}
+        kinds = parse_kinds(options.pop("kind") or ())
+        return (reader or ew.read)(path, kinds=kinds, **options)
+
+    def cases_for(self, model: Any, path: Path) -> "ew.Dataset":
+        """Rows to put to a fitted model."""
+        from elsewise.cli.parsing import parse_kinds
+        from elsewise.io.experiment_files import read_latent_cases
+
+        cases = self.read(path, read_latent_cases if hasattr(model, "hidden") else None)
+        for name in parse_kinds(self.kind or ()):
+            if name in model.kinds:
+                _check_kind_agrees(name, cases.kind(name), model.kinds[name])
+        return cases
+
+
+def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of `DataOptions` in place of the command's first parameter."""
+    _, *specific = inspect.signature(command).parameters.values()
+    shared = inspect.signature(DataOptions).parameters.values()
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        gathered = {field.name: options.pop(field.name) for field in fields(DataOptions)}
+        command(DataOptions(**gathered), **options)
+
+    run.__signature__ = inspect.Signature([*specific, *shared])  # type: ignore[attr-defined]
+    return run
+
+
+def _check_kind_agrees(name: str, declared: "Kind", fitted: "Kind") -> None:
+    """A model keeps the kinds that it was fitted with, so another one could not act."""
+    if declared.is_array or (declared.has_labels and fitted.has_labels):
+        return  # The model itself checks shapes and labels.
+    if declared != fitted:
+        raise InputError(
+            f"The model was fitted with {name!r} as {fitted}, so --kind cannot make it "
+            f"{declared}. Leave that out, or fit again."
+        )

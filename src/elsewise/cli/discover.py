@@ -1,0 +1,127 @@
+"""`elsewise discover`: data to a posterior over graphs."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import elsewise as ew
+from elsewise.cli.arguments import (
+    DataOptions,
+    DataPath,
+    Seed,
+    TimeLimit,
+    with_data_options,
+)
+from elsewise.cli.files import check_data, check_output, print_result
+from elsewise.errors import InputError, check_known
+from elsewise.io.files import write_atomically
+
+
+@with_data_options
+def discover(
+    data_options: DataOptions,
+    data: DataPath,
+    latent: Annotated[
+        bool, typer.Option("--latent", help="Find hidden variables behind vectors or images.")
+    ] = False,
+    out: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help=(
+                "Repeatable: .csv for edges; .png, .dot or .gml for the best graph; .html; else "
+                "the posterior."
+            )
+        ),
+    ] = None,
+    method: Annotated[
+        str, typer.Option(help="auto, exact, mcmc, bcd-nets or decoder-bcd.")
+    ] = "auto",
+    score: Annotated[str, typer.Option(help="auto, linear or nonlinear.")] = "auto",
+    transform: Annotated[
+        str, typer.Option(help="auto ranks skewed columns; none leaves them.")
+    ] = "auto",
+    required: Annotated[str, typer.Option(help="Edges, such as 'a -> b'.")] = "",
+    forbidden: Annotated[str, typer.Option(help="Edges, such as 'b -> a'.")] = "",
+    tiers: Annotated[
+        str, typer.Option(help="Earliest first, such as 'age, sex; dose; outcome'.")
+    ] = "",
+    ignore: Annotated[
+        list[str] | None, typer.Option(help="A column to leave out. Repeatable.")
+    ] = None,
+    equal_variances: Annotated[
+        bool, typer.Option("--equal-variances", help="Assume one noise variance.")
+    ] = False,
+    mixing: Annotated[str, typer.Option(help="With --latent: auto, linear or neural.")] = "auto",
+    time_limit: TimeLimit = None,
+    seed: Seed = 0,
+) -> None:
+    """Find the probable causal graphs.
+
+    Example: elsewise discover cells.csv --intervened target --out graphs.safetensors
+    """
+    check_data(data)
+    outputs, ignored = out or [], ignore or []
+    for path in outputs:
+        check_output(path, data)
+    if latent and (required or forbidden or tiers or equal_variances or transform != "auto"):
+        raise InputError(
+            "--latent takes no --required, --forbidden, --tiers, --equal-variances or --transform."
+        )
+    if not latent and (mixing != "auto" or time_limit is not None):
+        raise InputError("--mixing and --time-limit apply only with --latent.")
+
+    from elsewise.cli.parsing import parse_tiers
+    from elsewise.io.experiment_files import read_experiments
+
+    rows = data_options.read(data, read_experiments if latent else None)
+    check_known(ignored, rows.names, "the data")
+    shared: dict[str, Any] = {"method": method, "score": score, "seed": seed}
+    posterior: ew.GraphPosterior
+    if latent:
+        observation = rows.names[-1]
+        if observation in ignored:
+            raise InputError(f"--latent needs {observation!r}, so --ignore cannot name it.")
+        values = rows.to_frame().drop(columns=ignored)
+        posterior = ew.discover_latent(
+            rows[observation],
+            intervened=rows.intervened[list(values)],
+            values=values,
+            mixing=mixing,
+            time_limit=time_limit,
+            **shared,
+        )
+    else:
+        posterior = ew.discover(
+            rows[[name for name in rows.names if name not in ignored]],
+            transform=transform,
+            required=required,
+            forbidden=forbidden,
+            tiers=parse_tiers(tiers),
+            equal_variances=equal_variances,
+            **shared,
+        )
+    for path in outputs:
+        _export(posterior, path)
+    print_result(posterior, *outputs)
+
+
+def _export(posterior: "ew.GraphPosterior", path: Path) -> None:
+    """Write it in the form that the file's ending asks for."""
+    from elsewise.rendering.style import png
+    from elsewise.views.page import write_page
+
+    match path.suffix.lower():
+        case ".csv" | ".tsv":
+            posterior.to_csv(path)
+        case ".dot" | ".gv" | ".gml":
+            ew.write_graph(posterior.best(), path)
+        case ".png":
+            write_atomically(path, png(posterior.plot()))
+        case ".html":
+            lead = (
+                "These probabilities assume that no hidden variable causes two of the listed ones."
+            )
+            write_page(path, "What causes what?", lead, [posterior])
+        case _:
+            posterior.save(path)

@@ -1,0 +1,43 @@
+"""The files that commands read and write. The checks here load no heavy library."""
+
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import elsewise as ew
+from elsewise.errors import InputError
+from elsewise.io.files import check_exists, check_new_folder, check_writable
+
+
+def check_data(path: Path) -> None:
+    check_exists(path.expanduser())
+
+
+def check_model(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}. Check the path.")
+
+
+def check_output(out: Path, *inputs: Path, is_folder: bool = False) -> None:
+    if any(out.resolve() == path.expanduser().resolve() for path in inputs):
+        raise InputError(f"--out {out} would overwrite an input. Choose another name.")
+    if is_folder:
+        check_new_folder(out)
+    else:
+        check_writable(out)
+
+
+def load_model(path: Path) -> Any:
+    loaded = ew.load(path)
+    if type(loaded) is ew.GraphPosterior:
+        raise InputError(
+            f"{path} holds graphs, not a fitted model. Run: elsewise fit DATA --graph {path} "
+            "--out MODEL"
+        )
+    return getattr(loaded, "model", loaded)
+
+
+def print_result(result: object, *saved: Path) -> None:
+    """Called after saving, so that a closed pipe loses nothing."""
+    typer.echo("\n".join([repr(result), *(f"Saved {path}" for path in saved)]))

@@ -1,0 +1,34 @@
+"""The `elsewise` program: its commands, and how it shows warnings and errors."""
+
+import sys
+import warnings
+
+import typer
+
+from elsewise.cli.check import check
+from elsewise.cli.demo import demo
+from elsewise.cli.discover import discover
+from elsewise.cli.explore import explore
+from elsewise.cli.fit import fit
+from elsewise.cli.whatif import whatif
+from elsewise.errors import InputError, MissingExtra
+
+app = typer.Typer(
+    help="Causal what-if questions on images and tables.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo, fit, whatif, discover, check, explore):
+    app.command()(command)
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+        try:
+            app()
+        except (InputError, MissingExtra, OSError) as error:
+            typer.echo(f"Error: {error}", err=True)
+            sys.exit(2)

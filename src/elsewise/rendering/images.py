@@ -1,0 +1,36 @@
+"""Grids of images."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from elsewise.rendering.style import literal, panels
+
+
+def draw_images(
+    rows: Sequence[tuple[str, np.ndarray]],
+    titles: Sequence[str] = (),
+    differences: Sequence[int] = (),
+) -> Figure:
+    """Labelled rows of images on one scale. The rows in `differences` are signed: red is more."""
+    pictures = [images for position, (_, images) in enumerate(rows) if position not in differences]
+    low = min(0, *(float(images.min()) for images in pictures))
+    high = max(float(images.max()) for images in pictures)
+    span = (high - low) or 1
+    figure, axes = panels(len(rows), max(len(images) for _, images in rows), 0.95, 0.85)
+    figure.set_size_inches(figure.get_size_inches() + [1.2, 0.3])
+    for panel in axes.flat:
+        panel.set(xticks=[], yticks=[], frame_on=False)
+    for position, (label, images) in enumerate(rows):
+        axes[position, 0].set_ylabel(literal(label), rotation=0, ha="right", va="center", size=9)
+        for panel, image in zip(axes[position], images, strict=False):
+            scaled = np.atleast_3d(image) / span
+            if position in differences:
+                panel.imshow(scaled.mean(2), cmap="RdBu_r", vmin=-0.5, vmax=0.5)
+            else:
+                shown = scaled[..., :3] if scaled.shape[2] in (3, 4) else scaled.mean(2)
+                panel.imshow((shown - low / span).clip(0, 1), cmap="gray", vmin=0, vmax=1)
+    for panel, title in zip(axes[0], titles, strict=False):
+        panel.set_title(literal(title), size=9)
+    return figure
