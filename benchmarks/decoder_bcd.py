@@ -12,8 +12,8 @@ import pandas as pd
 from common import header, row
 
 import elsewise as ew
-from elsewise.discovery.variational import EDGE_THRESHOLD
-from elsewise.latent.decoder_bcd import fit_decoder_bcd
+from elsewise.discovery.bcd.variational import EDGE_THRESHOLD
+from elsewise.discovery.bcd.decoder import fit_decoder_bcd
 from elsewise.latent.experiments import Experiments
 from elsewise.simulate.graph_scores import (
     auroc,

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from elsewise.errors import InputError
     from elsewise.io.graphs import read_graph, write_graph
     from elsewise.io.readers import read
-    from elsewise.latent.decoder_bcd import DecoderBCD
+    from elsewise.discovery.bcd.decoder import DecoderBCD
     from elsewise.latent.discover import discover_latent
     from elsewise.loading import load
     from elsewise.queries.attribution import attribute
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `elsewise --help` does not wait for PyTorch.
 _HOMES = {
     "Dataset": "data.dataset",
-    "DecoderBCD": "latent.decoder_bcd",
+    "DecoderBCD": "discovery.bcd.decoder",
     "GraphPosterior": "discovery.posterior",
     "discover": "discovery.observed",
     "discover_latent": "latent.discover",

@@ -8,7 +8,7 @@ import pytest
 from helpers import chain_frame, mixed_frame
 
 import elsewise as ew
-from elsewise.discovery import sampling
+from elsewise.discovery.samplers import sampling
 from elsewise.simulate.graph_scores import auroc, expected_shd
 from elsewise.simulate.networks import RandomSCM
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from elsewise.data.dataset import Data, as_dataset
 from elsewise.diagnostics import AssumptionWarning, DataWarning, warn
-from elsewise.discovery import local_scores, scores
+from elsewise.discovery.scores import building, local
 from elsewise.discovery.columns import Columns
 from elsewise.discovery.constraints import Constraints, Edges
-from elsewise.discovery.curvature import strongest_curve, suspected_curve
-from elsewise.discovery.local_scores import Score
+from elsewise.discovery.scores.curvature import strongest_curve, suspected_curve
+from elsewise.discovery.scores.local import Score
 from elsewise.discovery.posterior import GraphPosterior
-from elsewise.discovery.sampling import MAX_VARIABLES, optima, sample_graphs, warn_of_limits
-from elsewise.discovery.search import search
+from elsewise.discovery.samplers.sampling import MAX_VARIABLES, optima, sample_graphs, warn_of_limits
+from elsewise.discovery.samplers.search import search
 from elsewise.discovery.weights import posterior_weights
 from elsewise.errors import InputError, check_known, listing
 from elsewise.randomness import numpy_generator
@@ -70,7 +70,7 @@ def discover(
     if method == "bcd-nets" or equal_variances:
         _check_linear(columns, score, "bcd-nets" if method == "bcd-nets" else "equal_variances")
     if method == "bcd-nets":
-        from elsewise.discovery.bcd_nets import bcd_nets
+        from elsewise.discovery.bcd.nets import bcd_nets
 
         if constraints.required.any() or constraints.allowed.sum() < len(names) * (len(names) - 1):
             raise InputError(
@@ -79,7 +79,7 @@ def discover(
         graphs, weights = bcd_nets(columns.values, columns.was_set, equal_variances, seed)
         return GraphPosterior(columns.names, graphs, weights, "linear", columns.names, names)
     if equal_variances:
-        chosen = scores.equal_variance_score(columns.values, columns.was_set)
+        chosen = building.equal_variance_score(columns.values, columns.was_set)
         units = np.ones(len(names))
     else:
         chosen, units = choose_score(columns, score, transform == "auto", constraints, generator)
@@ -100,7 +100,7 @@ def check_size(variables: int, method: str) -> None:
 
 
 def score_name(score: Score) -> str:
-    return {local_scores.ADDITIVE: "nonlinear", local_scores.MULTINOMIAL: "categorical"}.get(
+    return {local.ADDITIVE: "nonlinear", local.MULTINOMIAL: "categorical"}.get(
         score.family, "linear"
     )
 
@@ -115,7 +115,7 @@ def choose_score(
     """The score, and each column's scale: NaN where a weight would have no units."""
     names, no_units = np.array(columns.names), np.full(len(columns.names), np.nan)
     if columns.is_discrete.all():
-        return scores.multinomial_score(columns.level_codes(), columns.was_set), no_units
+        return building.multinomial_score(columns.level_codes(), columns.was_set), no_units
     obstacle = None
     if columns.is_discrete.any():
         obstacle = f"needs continuous columns, unlike {listing(names[columns.is_discrete])}"
@@ -125,7 +125,7 @@ def choose_score(
         raise InputError(f"The nonlinear score {obstacle}. Leave some out, or use score='linear'.")
     skewed, piled_up = (found & may_rank for found in columns.skewed())
     blocks = columns.blocks(skewed)
-    score = scores.gaussian_score(blocks, columns.was_set)
+    score = building.gaussian_score(blocks, columns.was_set)
     is_nonlinear = wanted == "nonlinear"
     pair = None
     if wanted == "auto":
@@ -146,7 +146,7 @@ def choose_score(
     elif pair or is_nonlinear:
         # Curves explain skew that has additive noise around it; ranks would spoil that.
         plain = columns.blocks(piled_up)
-        bent = scores.additive_score(np.hstack(plain), columns.was_set)
+        bent = building.additive_score(np.hstack(plain), columns.was_set)
         if pair and (pair := _confirmed_curve(bent, plain, columns, constraints, generator)):
             is_nonlinear = True
             warn(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Data, as_dataset
-from elsewise.discovery.sampling import Graphs
+from elsewise.discovery.samplers.sampling import Graphs
 from elsewise.discovery.weights import Weights
 from elsewise.errors import check_count, check_level
 from elsewise.io.model_file import Saved, write_saved

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elsewise.discovery import local_scores
-from elsewise.discovery.local_scores import Score
+from elsewise.discovery.scores import local
+from elsewise.discovery.scores.local import Score
 
 
 @dataclass
@@ -77,9 +77,9 @@ def _draw(
 ) -> tuple[np.ndarray, np.ndarray]:
     columns, mean, covariance, squares = regression(score, child, parents)
     variance = squares / generator.chisquare(
-        score.degrees[child] + local_scores.EXTRA_DEGREES + len(columns) + 1, (count, 1)
+        score.degrees[child] + local.EXTRA_DEGREES + len(columns) + 1, (count, 1)
     )
-    if score.family == local_scores.KNOWN_VARIANCE:
+    if score.family == local.KNOWN_VARIANCE:
         variance[:] = score.variance
     sizes, directions = np.linalg.eigh(covariance)
     draws = (

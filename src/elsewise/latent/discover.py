@@ -14,16 +14,16 @@ from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Image
 from elsewise.diagnostics import AssumptionWarning, IdentificationWarning, warn
 from elsewise.discovery.observed import SCORES, check_size
-from elsewise.discovery.variational import thresholded
+from elsewise.discovery.bcd.variational import thresholded
 from elsewise.errors import InputError, check_known
-from elsewise.latent.decoder_bcd import DecoderBCD, fit_decoder_bcd
+from elsewise.discovery.bcd.decoder import DecoderBCD, fit_decoder_bcd
 from elsewise.latent.experiments import Experiments
-from elsewise.latent.linear import linear_recovery
+from elsewise.latent.unmixing.linear import linear_recovery
 from elsewise.latent.model import Hidden, LatentModel
-from elsewise.latent.neural import check_has_values, held_out_rows, neural_recovery
+from elsewise.latent.unmixing.neural import check_has_values, held_out_rows, neural_recovery
 from elsewise.latent.posterior import LatentPosterior
-from elsewise.latent.projection import MAX_LINEAR_DIMENSIONS, Projection
-from elsewise.latent.recovery import Reader, Recovery
+from elsewise.latent.unmixing.projection import MAX_LINEAR_DIMENSIONS, Projection
+from elsewise.latent.unmixing.recovery import Reader, Recovery
 from elsewise.latent.structure import Structure, find_structure
 from elsewise.mechanisms import LinearGaussian
 from elsewise.randomness import numpy_generator

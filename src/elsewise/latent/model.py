@@ -11,7 +11,7 @@ from elsewise.diagnostics import IdentificationWarning, warn
 from elsewise.errors import InputError
 from elsewise.io.model_file import Saved
 from elsewise.latent.experiments import observation_name
-from elsewise.latent.recovery import Reader
+from elsewise.latent.unmixing.recovery import Reader
 from elsewise.scm.engine.interventions import Do, Interventions
 from elsewise.scm.model import CausalModel
 from elsewise.scm.state import ModelState

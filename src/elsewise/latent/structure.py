@@ -9,17 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elsewise.discovery import local_scores
+from elsewise.discovery.scores import local
 from elsewise.discovery.columns import Columns
 from elsewise.discovery.constraints import Constraints
-from elsewise.discovery.local_scores import Score, compiled, local_score
+from elsewise.discovery.scores.local import Score, compiled, local_score
 from elsewise.discovery.observed import choose_score, score_name
-from elsewise.discovery.sampling import Graphs, sample_graphs, warn_of_limits
-from elsewise.discovery.scores import with_residual_prior
-from elsewise.discovery.search import best_given_order, random_order, toggled_score
+from elsewise.discovery.samplers.sampling import Graphs, sample_graphs, warn_of_limits
+from elsewise.discovery.scores.building import with_residual_prior
+from elsewise.discovery.samplers.search import best_given_order, random_order, toggled_score
 from elsewise.discovery.weights import Weights, posterior_weights, regression
-from elsewise.latent.recovery import Recovery
-from elsewise.latent.withheld import without_error
+from elsewise.latent.unmixing.recovery import Recovery
+from elsewise.latent.unmixing.withheld import without_error
 
 _ORDERS, _SAMPLES_AN_ORDER, _BURN_IN = 25, 40, 5
 
@@ -138,7 +138,7 @@ class _Doubts:
         self.unexplained = recovery.unexplained / spread**2
 
     def cleaned(self, was_set: np.ndarray, is_exact: np.ndarray) -> Score:
-        if self.seen.family != local_scores.GAUSSIAN:
+        if self.seen.family != local.GAUSSIAN:
             return self.seen
         scatter = []
         for own, rows in zip(self.seen.scatter, ~was_set.T, strict=True):
@@ -176,7 +176,7 @@ class _Doubts:
             scatter[child][block] = information
             scatter[child, columns, target] = scatter[child, target, columns] = information @ mean
             scatter[child, target, target] = squares + mean @ information @ mean
-        return cleaned._replace(family=local_scores.GAUSSIAN, scatter=scatter)
+        return cleaned._replace(family=local.GAUSSIAN, scatter=scatter)
 
 
 @compiled

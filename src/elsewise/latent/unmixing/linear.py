@@ -7,9 +7,9 @@ from scipy import linalg
 
 from elsewise.errors import listing
 from elsewise.latent.experiments import Experiments
-from elsewise.latent.projection import Projection
-from elsewise.latent.recovery import POOR_QUALITY, Reader, Recovery, poor_recovery
-from elsewise.latent.withheld import centred_by_condition, noise_direction, refine
+from elsewise.latent.unmixing.projection import Projection
+from elsewise.latent.unmixing.recovery import POOR_QUALITY, Reader, Recovery, poor_recovery
+from elsewise.latent.unmixing.withheld import centred_by_condition, noise_direction, refine
 
 _TOLERATED_LEAK = 0.05
 

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from elsewise.discovery.variational import Draws, VariationalDag
+from elsewise.discovery.bcd.variational import Draws, VariationalDag
 from elsewise.errors import InputError, check_count, check_known
 from elsewise.latent.experiments import Experiments
 from elsewise.progress import progress_bar

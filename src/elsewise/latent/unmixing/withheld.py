@@ -12,10 +12,10 @@ import numpy as np
 from scipy import linalg, optimize
 
 from elsewise.discovery.constraints import Constraints
-from elsewise.discovery.local_scores import GAUSSIAN, Score
-from elsewise.discovery.sampling import sample_graphs
-from elsewise.discovery.scores import with_residual_prior
-from elsewise.discovery.search import random_order
+from elsewise.discovery.scores.local import GAUSSIAN, Score
+from elsewise.discovery.samplers.sampling import sample_graphs
+from elsewise.discovery.scores.building import with_residual_prior
+from elsewise.discovery.samplers.search import random_order
 
 _LEAST_SWELLING = 3.0
 

@@ -3,7 +3,7 @@
 import networkx as nx
 import numpy as np
 
-from elsewise.discovery.scores import curves
+from elsewise.discovery.scores.building import curves
 
 _MAX_ROWS, _MIN_ROWS = 5000, 80
 _NOTABLE_SHARE = 0.05

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from elsewise.discovery.sampling import Graphs
-from elsewise.discovery.scores import centred_scatter
-from elsewise.discovery.variational import VariationalDag, thresholded
+from elsewise.discovery.samplers.sampling import Graphs
+from elsewise.discovery.scores.building import centred_scatter
+from elsewise.discovery.bcd.variational import VariationalDag, thresholded
 from elsewise.discovery.weights import Weights
 from elsewise.progress import progress_bar
 from elsewise.randomness import seeded

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import interpolate
 
-from elsewise.discovery import local_scores
-from elsewise.discovery.local_scores import Score
+from elsewise.discovery.scores import local
+from elsewise.discovery.scores.local import Score
 
 _SPLINE_INTERVALS, _CURVES = 9, 8
 # In noise variances. A smaller scale expects huge weights, and so doubts moderate edges too much.
@@ -26,7 +26,7 @@ def centred_scatter(columns: np.ndarray) -> np.ndarray:
 def gaussian_score(blocks: Sequence[np.ndarray], was_set: np.ndarray) -> Score:
     """BGe. Each block is (N, k): one column for a number, contrasts for a category."""
     widths = np.array([block.shape[1] for block in blocks])
-    return _regression_score(local_scores.GAUSSIAN, blocks, widths, was_set)
+    return _regression_score(local.GAUSSIAN, blocks, widths, was_set)
 
 
 def equal_variance_score(values: np.ndarray, was_set: np.ndarray) -> Score:
@@ -43,7 +43,7 @@ def equal_variance_score(values: np.ndarray, was_set: np.ndarray) -> Score:
         order.append(rest[best])
     variance = squares / degrees
     return score._replace(
-        family=local_scores.KNOWN_VARIANCE,
+        family=local.KNOWN_VARIANCE,
         variance=variance,
         prior=np.full(values.shape[1], variance / 2),
     )
@@ -53,7 +53,7 @@ def additive_score(values: np.ndarray, was_set: np.ndarray) -> Score:
     """Each variable is a sum of smooth curves of its parents, plus noise of any one shape."""
     blocks = [np.column_stack([column, curves(column)]) for column in values.T]
     score = _regression_score(
-        local_scores.ADDITIVE, blocks, np.ones(len(blocks), np.int64), was_set
+        local.ADDITIVE, blocks, np.ones(len(blocks), np.int64), was_set
     )
     for start, end in zip(score.starts, score.starts[1:], strict=False):
         # The rougher the curve, the smaller its expected weight.
@@ -69,7 +69,7 @@ def multinomial_score(codes: np.ndarray, was_set: np.ndarray) -> Score:
     distinct, row = np.unique(codes, axis=0, return_inverse=True)
     counts = [np.bincount(row.ravel(), ~own, len(distinct)) for own in was_set.T]
     return Score(
-        local_scores.MULTINOMIAL,
+        local.MULTINOMIAL,
         edge_log_odds(variables),
         np.arange(variables + 1),
         codes.max(0).astype(np.int64) + 1,

@@ -4,7 +4,7 @@ import networkx as nx
 import numpy as np
 
 from elsewise.discovery.constraints import Constraints
-from elsewise.discovery.local_scores import Score, compiled, local_score
+from elsewise.discovery.scores.local import Score, compiled, local_score
 
 MAX_PARENTS = 15
 _IMPROVEMENT = 1e-6

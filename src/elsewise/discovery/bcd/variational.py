@@ -11,7 +11,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
-from elsewise.discovery.sampling import Graphs
+from elsewise.discovery.samplers.sampling import Graphs
 from elsewise.discovery.weights import Weights
 
 EDGE_THRESHOLD = 0.3

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from elsewise.data.kinds import Image, Kind, Vector
 from elsewise.errors import InputError
 from elsewise.latent.experiments import Experiments
-from elsewise.latent.projection import MAX_LINEAR_DIMENSIONS
-from elsewise.latent.recovery import (
+from elsewise.latent.unmixing.projection import MAX_LINEAR_DIMENSIONS
+from elsewise.latent.unmixing.recovery import (
     ENCODER_WIDTH,
     POOR_QUALITY,
     Reader,

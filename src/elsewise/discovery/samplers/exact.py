@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from elsewise.discovery.local_scores import compiled
+from elsewise.discovery.scores.local import compiled
 
 
 def exact_posterior(

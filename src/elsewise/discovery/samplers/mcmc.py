@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elsewise.discovery.local_scores import compiled
+from elsewise.discovery.scores.local import compiled
 
 _NEGLIGIBLE = 18.0
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from elsewise.diagnostics import ApproximationWarning, ConvergenceWarning, warn
 from elsewise.discovery.constraints import Constraints
-from elsewise.discovery.exact import exact_posterior
-from elsewise.discovery.local_scores import Score, score_table
-from elsewise.discovery.mcmc import ParentSets, run_chain
-from elsewise.discovery.search import (
+from elsewise.discovery.samplers.exact import exact_posterior
+from elsewise.discovery.scores.local import Score, score_table
+from elsewise.discovery.samplers.mcmc import ParentSets, run_chain
+from elsewise.discovery.samplers.search import (
     MAX_PARENTS,
     best_given_order,
     random_order,

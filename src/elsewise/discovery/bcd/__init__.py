@@ -1,0 +1,1 @@
+"""The published baselines BCD Nets and Decoder BCD, which are here for comparison."""
