@@ -12,8 +12,8 @@ import pandas as pd
 from common import header, row
 
 import elsewise as ew
-from elsewise.discovery.bcd.variational import EDGE_THRESHOLD
 from elsewise.discovery.bcd.decoder import fit_decoder_bcd
+from elsewise.discovery.bcd.variational import EDGE_THRESHOLD
 from elsewise.latent.experiments import Experiments
 from elsewise.simulate.graph_scores import (
     auroc,
@@ -42,19 +42,19 @@ EXPERIMENTS = {
                 "observational": 900,
                 "interventional": 900,
                 "value": 100,
-                "multiple": own,
+                "multiple": multiple,
             }
-            for name, own in TARGETS.items()
+            for name, multiple in TARGETS.items()
         },
     },
     "3. observational": {f"{rows:,} rows": observational(rows) for rows in (600, 3600)},
     "4. value 100": {
-        f"300 + {rows:,}, {name}": {"interventional": rows, "value": 100, "multiple": own}
-        for name, own in TARGETS.items()
+        f"300 + {rows:,}, {name}": {"interventional": rows, "value": 100, "multiple": multiple}
+        for name, multiple in TARGETS.items()
         for rows in (300, 3300)
     },
     "5. varied values": {
-        f"300 + 3,300, {name}": {"multiple": own} for name, own in TARGETS.items()
+        f"300 + 3,300, {name}": {"multiple": multiple} for name, multiple in TARGETS.items()
     },
 }
 
@@ -89,8 +89,10 @@ def learning_curve(experiment, options):
             fit = snapshot(64)
             curve[step] = np.mean(
                 [
-                    scores(*own, problem.scm)
-                    for *own, problem in zip(fit.weights, fit.scales, problems, strict=True)
+                    scores(weights, scales, problem.scm)
+                    for weights, scales, problem in zip(
+                        fit.weights, fit.scales, problems, strict=True
+                    )
                 ],
                 0,
             )
@@ -105,7 +107,7 @@ def learning_curve(experiment, options):
 def main(picture):
     figure, axes = panels(len(EXPERIMENTS), len(SCORES), 2.9, 1.9)
     header("experiment", "rows", *SCORES)
-    for own_axes, (experiment, variants) in zip(axes, EXPERIMENTS.items(), strict=True):
+    for panel_row, (experiment, variants) in zip(axes, EXPERIMENTS.items(), strict=True):
         for variant, options in variants.items():
             curve = learning_curve(experiment, options)
             row(
@@ -113,11 +115,11 @@ def main(picture):
                 variant,
                 *(f"{curve[score].iloc[0]:.3g} → {curve[score].iloc[-1]:.3g}" for score in SCORES),
             )
-            for panel, score in zip(own_axes, SCORES, strict=True):
+            for panel, score in zip(panel_row, SCORES, strict=True):
                 panel.plot(curve[score], label=variant)
-        own_axes[0].set_ylabel(experiment)
-        own_axes[0].legend(fontsize=7, frameon=False)
-        own_axes[-1].set_yscale("log")
+        panel_row[0].set_ylabel(experiment)
+        panel_row[0].legend(fontsize=7, frameon=False)
+        panel_row[-1].set_yscale("log")
     for top, bottom, score in zip(axes[0], axes[-1], SCORES, strict=True):
         top.set_title(score)
         bottom.set_xlabel("step")

@@ -46,8 +46,9 @@ def sachs():
         data = ew.read(folder / f"{name}.csv", intervened="intervened")
         truth = nx.to_numpy_array(ew.read_graph(folder / "consensus-edges.csv"), data.names)
         found, seconds = timed(ew.discover, data, **options)
+        note = " (asked for)" if options else ""
         row(
-            f"{name}.csv, {found.score} score" + " (asked for)" * bool(options),
+            f"{name}.csv, {found.score} score{note}",
             *scores(found.edge_probabilities(), truth),
             seconds,
         )
@@ -77,9 +78,8 @@ def large():
                     peak_gigabytes(),
                 )
             if variables == 20:
-                raw = RandomSCM.draw(20, 2, generator := np.random.default_rng(seed)).sample(
-                    2000, generator
-                )
+                generator = np.random.default_rng(seed)
+                raw = RandomSCM.draw(20, 2, generator).sample(2000, generator)
                 for method in ("mcmc", "bcd-nets"):
                     found, seconds = timed(ew.discover, raw, method=method, equal_variances=True)
                     row(

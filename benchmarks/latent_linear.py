@@ -75,9 +75,10 @@ def main():
             "single targets": {"multiple": False},
             "values all zero": {"zeros": True},
         }.items():
-            for identifiable in (
-                (True, False) if name == "single targets" and variables == 20 else (True,)
-            ):
+            draws = [True]
+            if name == "single targets" and variables == 20:
+                draws.append(False)
+            for identifiable in draws:
                 problems = (
                     biols_problem(seed, variables, identifiable=identifiable, **options)
                     for seed in range(3)

@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from elsewise.data.dataset import Dataset
     from elsewise.data.kinds import Ordinal
     from elsewise.diagnostics import ElsewiseWarning
+    from elsewise.discovery.bcd.decoder import DecoderBCD
     from elsewise.discovery.observed import discover
     from elsewise.discovery.posterior import GraphPosterior
     from elsewise.errors import InputError
     from elsewise.io.graphs import read_graph, write_graph
     from elsewise.io.readers import read
-    from elsewise.discovery.bcd.decoder import DecoderBCD
     from elsewise.latent.discover import discover_latent
     from elsewise.loading import load
     from elsewise.queries.attribution import attribute

@@ -25,7 +25,9 @@ def shd(found, truth):
 
 def experiments(sets, scm=CHAIN, value=None, sensors=12, noise=0.0, mix=lambda x: x, rows=300):
     rng = np.random.default_rng(0)
-    was_set = np.array([np.isin(range(len(scm.order)), own) for own in [[], *sets]]).repeat(rows, 0)
+    was_set = np.array([np.isin(range(len(scm.order)), targets) for targets in [[], *sets]]).repeat(
+        rows, 0
+    )
     settings = np.where(
         was_set, rng.normal(0, 3, was_set.shape) if value is None else value, np.nan
     )
@@ -134,10 +136,9 @@ def test_counterfactuals_follow_the_graph_and_keep_the_sensor_noise(sets, tmp_pa
     found = ew.load(tmp_path / "hidden")
     noise = rng.normal(size=(20, 4))
     static = rng.normal(size=(20, 12)) / 20
-    before, after = (
-        problem.mix(CHAIN.solve(noise, own).to_numpy()) + static
-        for own in (None, np.array([np.nan, 1, np.nan, np.nan]))
-    )
+    before = problem.mix(CHAIN.solve(noise).to_numpy()) + static
+    setting = np.array([np.nan, 1, np.nan, np.nan])
+    after = problem.mix(CHAIN.solve(noise, setting).to_numpy()) + static
     assert (
         np.abs(found.counterfactual(before, {"z1": 1}) - after).mean()
         < 0.06 * np.abs(before - after).mean()
@@ -174,9 +175,9 @@ def test_from_pixels_to_a_graph_to_counterfactual_images(tmp_path):
     )
     values = values.where(rng.random(values.shape) < 0.4)
     height = values["height"].fillna(pd.Series(rng.uniform(3, 6, 700)))
-    own = rng.normal(0, 12, 700)
+    glow = rng.normal(0, 12, 700)
     column = rng.integers(0, 7, 700)
-    images = bar_images(height, values["brightness"].fillna(80 + 20 * height + own), column)
+    images = bar_images(height, values["brightness"].fillna(80 + 20 * height + glow), column)
     with pytest.warns(UserWarning, match="'mood' is poorly recovered"):
         ew.discover_latent(images, intervened=values.notna(), values=values).save(
             tmp_path / "hidden"
@@ -185,7 +186,7 @@ def test_from_pixels_to_a_graph_to_counterfactual_images(tmp_path):
     assert found.identified.tolist() == [True, True, False] and list(found.best().edges) == [
         ("height", "brightness")
     ]
-    truth = bar_images(np.full(700, 6.0), 200 + own, column)[natural]
+    truth = bar_images(np.full(700, 6.0), 200 + glow, column)[natural]
     assert image_error(
         found.counterfactual(images[natural], {"height": 6}), truth
     ) < 0.4 * image_error(images[natural], truth)

@@ -46,18 +46,17 @@ class Columns:
                 "out the emptiest columns."
             )
         if not complete.all():
-            gappy = np.array(names)[np.isnan(values).any(0)]
+            incomplete = np.array(names)[np.isnan(values).any(0)]
             warn(
                 MissingDataWarning(
                     f"Discovery uses the {complete.sum():,} complete rows of {len(values):,}; "
-                    f"{listing(gappy)} have missing cells.",
-                    gappy,
+                    f"{listing(incomplete)} have missing cells.",
+                    incomplete,
                 )
             )
         values = values[complete]
-        if constant := [
-            name for name, column in zip(names, values.T, strict=True) if np.ptp(column) == 0
-        ]:
+        constant = np.array(names)[np.ptp(values, axis=0) == 0]
+        if constant.size:
             raise InputError(
                 f"{listing(constant)} is constant, so it tells nothing of causes. Leave it out."
             )
@@ -93,11 +92,8 @@ class Columns:
                 indicators = (column[:, None] == np.unique(column)[1:]).astype(float)
                 blocks.append(np.linalg.qr(indicators - indicators.mean(0))[0] * len(column) ** 0.5)
             else:
-                column = (
-                    special.ndtri((stats.rankdata(column) - 0.5) / len(column))
-                    if is_ranked
-                    else column
-                )
+                if is_ranked:
+                    column = special.ndtri((stats.rankdata(column) - 0.5) / len(column))
                 blocks.append(((column - column.mean()) / column.std())[:, None])
         return blocks
 

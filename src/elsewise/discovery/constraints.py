@@ -1,7 +1,7 @@
 """What the user already knows about the graph."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -36,15 +36,18 @@ class Constraints(NamedTuple):
             check_known(graph, names, f"the data, but is in {option}")
             graph.add_nodes_from(names)
         check_acyclic(graphs["required"], "required")
-        must, must_not = (nx.to_numpy_array(graph, names) > 0 for graph in graphs.values())
-        if isinstance(tiers, str):
+        must = nx.to_numpy_array(graphs["required"], names) > 0
+        must_not = nx.to_numpy_array(graphs["forbidden"], names) > 0
+        if isinstance(tiers, str | set) or not isinstance(tiers, Iterable | None):
             raise InputError(
                 "tiers must be lists of names, earliest first, such as [['age'], ['dose', "
                 "'weight']]."
             )
         level = np.full(len(names), np.nan)
         for position, tier in enumerate(tiers or ()):
-            for name in [tier] if isinstance(tier, str) else tier:
+            is_one_name = isinstance(tier, str) or not isinstance(tier, Iterable)
+            members: list[Any] = [tier] if is_one_name else list(tier)
+            for name in members:
                 check_known([name], names, "the data, but is in tiers")
                 if not np.isnan(level[names.index(name)]):
                     raise InputError(f"{name!r} is in tiers twice. Keep one.")
@@ -54,9 +57,18 @@ class Constraints(NamedTuple):
             (must_not, "is also forbidden"),
             (backwards, "runs from a later tier to an earlier one"),
         ):
-            for cause, effect in np.argwhere(must & barred):
+            if (must & barred).any():
+                cause, effect = np.argwhere(must & barred)[0]
                 raise InputError(
                     f"The required edge {names[cause]} -> {names[effect]} {reason}. Drop one of "
                     "the two."
                 )
         return cls(~(must_not | backwards | np.eye(len(names), dtype=bool)), must)
+
+    def restricts_anything(self) -> bool:
+        variables = len(self.allowed)
+        return bool(self.required.any() or self.allowed.sum() < variables * (variables - 1))
+
+    def by_effect(self) -> tuple[np.ndarray, np.ndarray]:
+        """`allowed` and `required` as [effect, cause], the layout that the compiled loops take."""
+        return np.ascontiguousarray(self.allowed.T), np.ascontiguousarray(self.required.T)

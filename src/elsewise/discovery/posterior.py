@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Data, as_dataset
+from elsewise.diagnostics import Diagnostics, diagnostics_from_json, diagnostics_to_json
 from elsewise.discovery.samplers.sampling import Graphs
 from elsewise.discovery.weights import Weights
 from elsewise.errors import check_count, check_level
@@ -22,15 +23,27 @@ if TYPE_CHECKING:
     from elsewise.mechanisms import Mechanism
     from elsewise.scm.averaged import AveragedModel
 
+# Over all the graphs of one call. A networkx node takes about 500 bytes.
+_MAX_SAMPLED_NODES = 5_000_000
+# A posterior keeps fewer draws than this, so more would only repeat them.
+_MAX_FITTED_GRAPHS = 20_000
+
 
 class GraphPosterior:
     """A probability distribution over acyclic graphs of named variables.
+
+    `discover` returns one, and `load` opens a saved one. You do not construct it yourself.
 
     Attributes:
         names: The variables, in the data's order.
         method: "exact", "mcmc", "bcd-nets" or "decoder-bcd".
         score: "linear", "nonlinear" or "categorical".
         chain_disagreement: The widest gap between two MCMC chains in any edge's probability.
+        diagnostics: The warnings that discovery issued, as `ElsewiseWarning` objects.
+
+    >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
+    >>> posterior.names, posterior.method, posterior.score, posterior.diagnostics
+    (['age', 'dose'], 'exact', 'linear', ())
     """
 
     def __init__(
@@ -41,24 +54,45 @@ class GraphPosterior:
         score: str,
         linear: Sequence[str],
         names: Sequence[str],
+        diagnostics: Diagnostics = (),
     ) -> None:
+        # The matrices follow `order`, which is sorted; `names` is how the user listed them.
         self._order = list(order)
         self._graphs = graphs
         self._weights = weights
         self._linear = list(linear)
         self.names, self.score = list(names), score
         self.method, self.chain_disagreement = graphs.method, graphs.disagreement
+        self.diagnostics = diagnostics
 
     def edge_probabilities(self) -> pd.DataFrame:
-        """Rows are causes, columns are effects."""
+        """The probability of each edge.
+
+        Returns:
+            A square DataFrame whose rows are causes and whose columns are effects.
+
+        >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
+        >>> float(posterior.edge_probabilities().loc["age", "dose"].round(2))
+        1.0
+        """
         frame = pd.DataFrame(self._graphs.probabilities, self._order, self._order)
         return frame.loc[self.names, self.names].rename_axis(index="cause", columns="effect")
 
     def edges(self, level: float = 0.9) -> pd.DataFrame:
-        """Edges of probability 0.01 or more, likeliest first.
+        """The edges of probability 0.01 or more, likeliest first.
 
-        `weight`, `low` and `high` are the mean and credible interval of a linear edge's slope,
-        in the data's units, given that the edge is there.
+        Args:
+            level: The probability that the credible interval of each weight covers.
+
+        Returns:
+            A DataFrame with `cause`, `effect`, `probability`, `weight`, `low` and `high`. The
+            last three are the mean and the interval of the edge's slope in the data's units,
+            given that the edge is there. They are NaN unless the edge is a straight line.
+
+        >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
+        >>> posterior.edges().round(1)
+          cause effect  probability  weight  low  high
+        0   age   dose          1.0     0.1  0.1   0.1
         """
         check_level(level)
         _, cause, effect = np.nonzero(self._graphs.samples)
@@ -91,13 +125,34 @@ class GraphPosterior:
         )
 
     def sample_graphs(self, n: int, seed: int = 0) -> list[nx.DiGraph]:
-        """From the draws that the posterior keeps; they repeat only if `n` exceeds those."""
-        check_count(n, "n")
+        """Draw graphs from those that the posterior keeps, which are 1,000 or more.
+
+        Args:
+            n: How many. Draws repeat only if it exceeds the number kept.
+            seed: The same seed gives the same graphs.
+
+        Returns:
+            A list of `n` acyclic graphs, each of which has every variable.
+
+        >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
+        >>> [list(graph.edges) for graph in posterior.sample_graphs(2)]
+        [[('age', 'dose')], [('age', 'dose')]]
+        """
+        check_count(n, "n", maximum=_MAX_SAMPLED_NODES // len(self.names))
         chosen = np.resize(numpy_generator(seed).permutation(len(self._graphs.samples)), n)
         return [self._digraph(adjacency) for adjacency in self._graphs.samples[chosen]]
 
     def best(self) -> nx.DiGraph:
-        """The most probable graph found. An edge of low `probability` may be reversed or absent."""
+        """The most probable graph found.
+
+        Returns:
+            A graph whose edges have a `probability`, and a `weight` if they are straight lines.
+            An edge of low probability may really be reversed or absent.
+
+        >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
+        >>> round(posterior.best()["age"]["dose"]["weight"], 1)
+        0.1
+        """
         graph = self._digraph(self._graphs.best)
         for cause, effect in np.argwhere(self._graphs.best):
             edge = graph[self._order[cause]][self._order[effect]]
@@ -107,13 +162,18 @@ class GraphPosterior:
         return graph
 
     def suggest(self) -> pd.Series:
-        """The bits about the graph to expect from setting each variable, best first.
+        """Rank the variables by what an experiment that sets each would tell about the graph.
 
-        It is the entropy of which variables would respond, so it supposes enough rows to see that.
+        Returns:
+            Bits by variable, most first: the entropy of which variables would respond. That
+            supposes that the experiment has enough rows to show each response.
+
+        >>> ew.discover(patients[["age", "dose"]]).suggest().round(1).tolist()
+        [1.0, 1.0]
         """
-        reach = self._graphs.samples[:: max(1, len(self._graphs.samples) // 1000)].astype(
-            np.float32
-        )
+        stride = max(1, len(self._graphs.samples) // 1000)
+        reach = self._graphs.samples[::stride].astype(np.float32)
+        # Each squaring doubles the length of the paths that are counted.
         for _ in range(len(self._order).bit_length()):
             reach = np.minimum(reach + reach @ reach, 1)
         bits = {}
@@ -135,53 +195,102 @@ class GraphPosterior:
         steps: int | None = None,
         checkpoint: str | Path | None = None,
     ) -> "AveragedModel":
-        """A model whose draws range over `graphs` plausible graphs, and over their parameters.
+        """Fit a model whose draws range over plausible graphs, and over their parameters.
 
-        Each distinct (variable, parents) family is fitted once, then moved to bootstrap resamples.
-        A real variable that discovery took as linear gets a `LinearGaussian`, unless overridden.
+        Each distinct family (a variable with its parents) is fitted once, and then refitted to
+        bootstrap resamples.
+
+        Args:
+            data: The rows to fit, usually those that discovery was given.
+            mechanisms: Mechanisms by variable. Otherwise a real variable that discovery took as
+                linear gets a `LinearGaussian`, and the others get the default for their kind.
+            graphs: How many graphs to average over. The first is the best one.
+            seed: The same seed gives the same graphs and the same fit.
+            time_limit: A ceiling on the whole fit, in seconds.
+            groups: A column whose rows belong together, and are held out and resampled together.
+            steps: The number of training steps, as in `SCM.fit`.
+            checkpoint: A file that keeps the fit's progress, so that the same call resumes it.
+
+        Returns:
+            A model with the queries of a fitted `SCM`.
+
+        >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
+        >>> averaged = posterior.fit(patients, graphs=5)
+        >>> averaged.counterfactual(patients[:1], {"age": 60}, draws=5)["dose"].shape
+        (5,)
         """
         from elsewise.scm.averaged import AveragedModel
         from elsewise.scm.fitting import FitOptions
 
         options = FitOptions(seed, time_limit, groups, steps, checkpoint)
-        check_count(graphs, "graphs")
+        check_count(graphs, "graphs", maximum=_MAX_FITTED_GRAPHS)
         plausible = [self.best(), *self.sample_graphs(graphs, seed)[1:]]
         return AveragedModel.fitted(
             plausible, as_dataset(data), mechanisms or {}, self._linear, options
         )
 
     def plot(self) -> "Figure":
-        """The best graph, with the probability of each uncertain edge."""
+        """Draw the best graph, with the probability of each uncertain edge.
+
+        Returns:
+            A Matplotlib figure.
+
+        >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
+        >>> posterior.plot().savefig("graph.png")
+        """
         from elsewise.views.graphs import draw_graph
 
         return draw_graph(self.best())
 
     def plot_probabilities(self) -> "Figure":
-        """A heat map of `edge_probabilities`."""
+        """Draw `edge_probabilities` as a heat map.
+
+        Returns:
+            A Matplotlib figure.
+
+        >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
+        >>> posterior.plot_probabilities().savefig("probabilities.png")
+        """
         from elsewise.views.graphs import draw_edge_probabilities
 
         return draw_edge_probabilities(self.edge_probabilities())
 
     def to_csv(self, path: str | Path) -> None:
-        """Write `edges`."""
+        """Write the table of `edges`.
+
+        Args:
+            path: The file to write.
+
+        >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
+        >>> posterior.to_csv("edges.csv")
+        >>> pd.read_csv("edges.csv")["effect"].tolist()
+        ['dose']
+        """
         write_table(self.edges(), Path(path))
 
     def save(self, path: str | Path) -> None:
-        """Write one safetensors file, which `elsewise.load` opens."""
+        """Write one safetensors file, which `elsewise.load` opens.
+
+        Args:
+            path: The file to write.
+
+        >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
+        >>> posterior.save("posterior.safetensors")
+        >>> ew.load("posterior.safetensors").names
+        ['age', 'dose']
+        """
         write_saved(path, self._to_saved())
 
     def __repr__(self) -> str:
-        chains = (
-            f", chains differ by up to {self.chain_disagreement:.2f}"
-            if self.method == "mcmc"
-            else ""
-        )
+        chains = ""
+        if self.method == "mcmc":
+            chains = f", chains differ by up to {self.chain_disagreement:.2f}"
         edges = self.edges().query("probability >= 0.1").dropna(axis=1, how="all")
-        table = (
-            edges.to_string(index=False, float_format="{:.3g}".format, na_rep="", max_rows=40)
-            if len(edges)
-            else "No edge has probability 0.1 or more."
-        )
+        table = "No edge has probability 0.1 or more."
+        if len(edges):
+            table = edges.to_string(
+                index=False, float_format="{:.3g}".format, na_rep="", max_rows=40
+            )
         return (
             f"Posterior over graphs of {len(self.names)} variables ({self.method}, {self.score} "
             f"score{chains})\n{table}"
@@ -209,6 +318,7 @@ class GraphPosterior:
             "score": self.score,
             "method": self.method,
             "chain_disagreement": self.chain_disagreement,
+            "diagnostics": diagnostics_to_json(self.diagnostics),
         }
         arrays = {
             "samples": np.packbits(self._graphs.samples, axis=2),
@@ -236,4 +346,6 @@ class GraphPosterior:
             about["chain_disagreement"],
         )
         weights = Weights(arrays["weight_draws"], arrays["best_weights"])
-        return about["order"], graphs, weights, about["score"], about["linear"], about["names"]
+        diagnostics = diagnostics_from_json(about.get("diagnostics", ()))
+        order, names = about["order"], about["names"]
+        return order, graphs, weights, about["score"], about["linear"], names, diagnostics

@@ -66,7 +66,9 @@ class Experiments:
     def varying(self) -> np.ndarray:
         """The variables with enough known values, not all alike, to give them units."""
         known = [column[~np.isnan(column)] for column in self.values.T]
-        return np.array([len(own) >= len(self.names) + 3 and np.ptp(own) > 0 for own in known])
+        return np.array(
+            [len(column) >= len(self.names) + 3 and np.ptp(column) > 0 for column in known]
+        )
 
     def conditions(self) -> np.ndarray:
         """For each row, the number of its set of targets."""

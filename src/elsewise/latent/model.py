@@ -11,30 +11,32 @@ from elsewise.diagnostics import IdentificationWarning, warn
 from elsewise.errors import InputError
 from elsewise.io.model_file import Saved
 from elsewise.latent.experiments import observation_name
-from elsewise.latent.unmixing.recovery import Reader
+from elsewise.latent.unmixing.encoder import Encoder
 from elsewise.scm.engine.interventions import Do, Interventions
 from elsewise.scm.model import CausalModel
 from elsewise.scm.state import ModelState
 
 
 class Hidden:
-    """How to read the hidden variables, and which of them may be set."""
+    """How to encode the hidden variables, and which of them may be set."""
 
     def __init__(
-        self, names: Sequence[str], reader: Reader, identified: np.ndarray, has_units: np.ndarray
+        self, names: Sequence[str], encoder: Encoder, identified: np.ndarray, has_units: np.ndarray
     ) -> None:
-        self.names, self.reader = list(names), reader
+        self.names, self.encoder = list(names), encoder
         self.identified = pd.Series(identified, self.names)
         self.has_units = pd.Series(has_units, self.names)
-        self.observation = observation_name(reader.kind)
+        self.observation = observation_name(encoder.kind)
 
     def encode(self, x: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(
-            self.reader(self.reader.kind.encode(self.observation, x)), columns=self.names
+            self.encoder(self.encoder.kind.encode(self.observation, x)), columns=self.names
         )
 
     def check(self, do: Do) -> None:
-        for name in (name for name in self.names if name in do):
+        for name in self.names:
+            if name not in do:
+                continue
             if not self.identified[name]:
                 raise InputError(
                     f"{name!r} is not identified, so setting it has no known meaning. Add an "
@@ -43,14 +45,14 @@ class Hidden:
             if not self.has_units[name] and do[name] is not None:
                 warn(
                     IdentificationWarning(
-                        f"{name!r} has no known units or sign: do is read on the standardised scale "
-                        "of .encode(). Set it to varying known values to give it units.",
+                        f"{name!r} has no known units or sign: do is read on the standardised "
+                        "scale of .encode(). Set it to varying known values to give it units.",
                         [name],
                     )
                 )
 
     def to_saved(self) -> Saved:
-        saved = self.reader.to_saved()
+        saved = self.encoder.to_saved()
         saved.description |= {
             "names": self.names,
             "identified": self.identified.tolist(),
@@ -63,14 +65,14 @@ class Hidden:
         about = saved.description
         return cls(
             about["names"],
-            Reader.from_saved(saved),
+            Encoder.from_saved(saved),
             np.array(about["identified"]),
             np.array(about["has_units"]),
         )
 
 
 class LatentModel(CausalModel):
-    """Wherever a row has its observation, hidden values that are not given are read off it."""
+    """Wherever a row has its observation, hidden values that are not given are encoded from it."""
 
     def __init__(self, state: ModelState, hidden: Hidden) -> None:
         super().__init__(state)
@@ -87,12 +89,12 @@ class LatentModel(CausalModel):
         observation = self.hidden.observation
         if observation not in data:
             return data
-        x, frame = self.hidden.reader.kind.encode(observation, data[observation]), data.to_frame()
-        readings = self.hidden.encode(x)
-        readings[missing_rows(x)] = np.nan
-        for name in (name for name in readings if name in self.kinds):
+        x, frame = self.hidden.encoder.kind.encode(observation, data[observation]), data.to_frame()
+        estimates = self.hidden.encode(x)
+        estimates[missing_rows(x)] = np.nan
+        for name in estimates.columns.intersection(list(self.kinds)):
             given = self.kinds[name].encode(name, frame[name]) if name in frame else np.nan
-            frame[name] = np.where(np.isnan(given), readings[name], given)
+            frame[name] = np.where(np.isnan(given), estimates[name], given)
         was_set = data.intervened.filter(items=[*frame, observation])
         return Dataset(frame, arrays={observation: x}, intervened=was_set)
 

@@ -16,13 +16,22 @@ from elsewise.scm.engine.interventions import Do
 
 
 class LatentPosterior(GraphPosterior):
-    """A posterior over graphs of hidden variables, which can also read and change them in x.
+    """A posterior over graphs of hidden variables, which can also encode and change them in x.
+
+    `discover_latent` returns one, and `load` opens a saved one. You do not construct it yourself.
 
     Attributes:
         mixing: "linear" or "neural".
         identified: Whether the experiments single each variable out.
         has_units: Whether its scale and sign are known. If not, `encode` standardises it.
-        recovery: The estimated correlation between each variable and its reading.
+        recovery: The estimated correlation between each variable and its encoded value.
+        diagnostics: The warnings that discovery issued, as `ElsewiseWarning` objects.
+
+    >>> from elsewise.simulate.latent import chain_problem
+    >>> chain = chain_problem()
+    >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+    >>> hidden.mixing, bool(hidden.identified.all()), hidden.diagnostics
+    ('linear', True, ())
     """
 
     def __init__(
@@ -34,42 +43,105 @@ class LatentPosterior(GraphPosterior):
     ) -> None:
         super().__init__(*parts)
         self._hidden, self._make_model = hidden, make_model
-        self.mixing = "linear" if hidden.reader.network is None else "neural"
+        self.mixing = "linear" if hidden.encoder.network is None else "neural"
         self.identified = hidden.identified[self.names]
         self.has_units = hidden.has_units[self.names]
         self.recovery = pd.Series(quality, self._order)[self.names]
 
     @cached_property
     def model(self) -> LatentModel:
-        """An SCM averaged over graphs, in which the observation is called "image" or "x".
+        """The SCM of the hidden variables and the observation, averaged over graphs.
 
         It is fitted when first needed, unless discovery was given images and a time limit.
+
+        Returns:
+            A model with the queries of a fitted `SCM`. The observation is called "image" or "x".
+
+        >>> from elsewise.simulate.latent import chain_problem
+        >>> chain = chain_problem()
+        >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+        >>> hidden.model.sample(4)["x"].shape
+        (4, 5)
         """
         model = self._make_model()
         del self._make_model  # It holds the training data.
         return model
 
     def encode(self, x: Any) -> pd.DataFrame:
-        """Each observation's hidden variables. An unidentified one's column is arbitrary."""
+        """Estimate the hidden variables behind observations.
+
+        Args:
+            x: Vectors or images, shaped and scaled like those that discovery was given.
+
+        Returns:
+            A DataFrame with a row for each observation and a column for each hidden variable.
+            One without units is standardised, and an unidentified one's column is arbitrary.
+
+        >>> from elsewise.simulate.latent import chain_problem
+        >>> chain = chain_problem()
+        >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+        >>> np.allclose(hidden.encode(chain.x), chain.z)
+        True
+        """
         return self._hidden.encode(np.asarray(x))[self.names].set_axis(self._observed(x).index)
 
     def counterfactual(self, x: Any, do: Do) -> np.ndarray:
-        """The same observations had `do` been done, by the best graph; all else is kept."""
+        """What these observations would have been under `do`, by the best graph.
+
+        All that the hidden variables do not explain is kept. For draws that range over graphs,
+        ask `model`.
+
+        Args:
+            x: Vectors or images, shaped and scaled like those that discovery was given.
+            do: The hidden variables to set, as in `SCM.counterfactual`. Each must be identified.
+
+        Returns:
+            An array of the same shape as `x`.
+
+        >>> from elsewise.simulate.latent import chain_problem
+        >>> chain = chain_problem()
+        >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+        >>> changed = hidden.counterfactual(chain.x[:2], {"z1": 3})
+        >>> hidden.encode(changed)["z1"].round(2).tolist()
+        [3.0, 3.0]
+        """
         best = LatentModel(
             replace(self.model.state, graphs=self.model.state.graphs[:1]), self._hidden
         )
         return best.counterfactual(self._observed(x), do)[self._hidden.observation]
 
     def suggest(self) -> pd.Series:
-        """As for observed variables, but an unidentified variable comes first, at infinity."""
-        return (
-            super()
-            .suggest()
-            .where(self.identified, np.inf)
-            .sort_values(ascending=False, kind="stable")
-        )
+        """Rank the variables by what an experiment that sets each would tell about the graph.
+
+        Returns:
+            Bits by variable, most first, as for observed variables. An unidentified variable
+            comes first, at infinity.
+
+        >>> from elsewise.simulate.latent import chain_problem
+        >>> chain = chain_problem()
+        >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+        >>> bool(hidden.suggest().max() < 1)
+        True
+        """
+        bits = super().suggest().where(self.identified, np.inf)
+        return bits.sort_values(ascending=False, kind="stable")
 
     def variables(self) -> pd.DataFrame:
+        """How well each hidden variable is known.
+
+        Returns:
+            A DataFrame with a row for each, and the columns `identified`, `has_units` and
+            `recovery`, which are the attributes of those names.
+
+        >>> from elsewise.simulate.latent import chain_problem
+        >>> chain = chain_problem()
+        >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+        >>> hidden.variables().round(2)
+            identified  has_units  recovery
+        z0        True       True       1.0
+        z1        True       True       1.0
+        z2        True       True       1.0
+        """
         return pd.DataFrame(
             {"identified": self.identified, "has_units": self.has_units, "recovery": self.recovery}
         )

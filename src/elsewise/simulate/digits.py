@@ -88,18 +88,18 @@ class Digits:
         """No test case shares its handwriting with a training case. There are 5,000 in all."""
         glyphs, digit = _mnist()
         order = np.random.default_rng(seed).permutation(len(glyphs))
-        first, second = (
-            cls(scm, glyphs[rows], digit[rows], scm.noise(len(rows), 2 * seed + part))
-            for part, rows in enumerate([np.resize(order[test:], train), order[:test]])
-        )
-        return first, second
+
+        def cases(rows: np.ndarray, noise_seed: int) -> "Digits":
+            return cls(scm, glyphs[rows], digit[rows], scm.noise(len(rows), noise_seed))
+
+        return cases(np.resize(order[test:], train), 2 * seed), cases(order[:test], 2 * seed + 1)
 
     def render(self, do: Mapping[str, float | np.ndarray] | None = None) -> Dataset:
         """The cases as they are, or truly as they would have been under `do`."""
         frame = self.scm.solve(self.noise, do)
         settings = frame.to_dict("records")
         images = [
-            Handwriting(glyph).draw(**own) for glyph, own in zip(self.glyphs, settings, strict=True)
+            Handwriting(glyph).draw(**pen) for glyph, pen in zip(self.glyphs, settings, strict=True)
         ]
         was_set = pd.DataFrame(
             {name: ~np.isnan(value) for name, value in (do or {}).items()}, frame.index

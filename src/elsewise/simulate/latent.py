@@ -37,14 +37,23 @@ class LatentProblem:
         )
 
 
+def chain_problem(seed: int = 0) -> LatentProblem:
+    """A small example: z0 -> z1 -> z2 behind 5 sensors. Each is set in 100 of the 400 rows."""
+    generator = np.random.default_rng(seed)
+    scm = RandomSCM(np.diag([1.0, -1.0], 1), np.ones(3), np.arange(3))
+    was_set = np.eye(4, 3, -1, dtype=bool).repeat(100, 0)
+    settings = np.where(was_set, generator.normal(0, 3, was_set.shape), np.nan)
+    projection = generator.normal(size=(3, 5))
+    return LatentProblem.of(scm, settings, lambda z: z @ projection, 0.0, generator)
+
+
 def draw_targets(
     variables: int, sets: int, multiple: bool, identifiable: bool, generator: np.random.Generator
 ) -> np.ndarray:
     """(sets, variables). `identifiable` sets each variable once at least without each other."""
     if identifiable and not multiple:
-        return np.eye(variables, dtype=bool)[
-            generator.permutation(np.resize(generator.permutation(variables), sets))
-        ]
+        in_turn = np.resize(generator.permutation(variables), sets)
+        return np.eye(variables, dtype=bool)[generator.permutation(in_turn)]
     while True:
         sizes = generator.integers(2, variables + 1, (sets, 1)) if multiple else 1
         targets = generator.random((sets, variables)).argsort(1) < sizes

@@ -53,7 +53,8 @@ class RandomSCM:
 
     @property
     def names(self) -> list[str]:
-        return [f"z{node:0{len(str(len(self.order) - 1))}}" for node in range(len(self.order))]
+        digits = len(str(len(self.order) - 1))
+        return [f"z{node:0{digits}}" for node in range(len(self.order))]
 
     @property
     def graph(self) -> nx.DiGraph:
@@ -67,11 +68,9 @@ class RandomSCM:
         settings = np.broadcast_to(np.nan if settings is None else settings, noise.shape)
         for child in self.order:
             for parent in np.flatnonzero(self.weights[:, child]):
-                drive = (
-                    z[:, parent]
-                    if self.curves is None
-                    else _CURVES[self.curves[parent, child]](z[:, parent])
-                )
+                drive = z[:, parent]
+                if self.curves is not None:
+                    drive = _CURVES[self.curves[parent, child]](drive)
                 z[:, child] += self.weights[parent, child] * drive
             z[:, child] = np.where(np.isnan(settings[:, child]), z[:, child], settings[:, child])
         return pd.DataFrame(z, columns=self.names)

@@ -51,7 +51,7 @@ class Shapes:
             _distance(case.form, _COLUMNS - case.x, _ROWS - case.y, case.size, turn)
             for case, turn in zip(cases, turns, strict=True)
         )
-        return np.stack([np.clip(0.5 - own, 0, 1).astype(np.float32) for own in distances])
+        return np.stack([np.clip(0.5 - gap, 0, 1).astype(np.float32) for gap in distances])
 
     def _background(self, case: int) -> np.ndarray:
         """A tint, a broad wave of colour, finer stripes, and grain."""

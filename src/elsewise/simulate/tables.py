@@ -29,9 +29,9 @@ class KnownSCM:
     ) -> pd.DataFrame:
         """A NaN in `do` leaves that row alone."""
         values: dict[str, np.ndarray] = {}
-        for (name, equation), own in zip(self.equations.items(), noise.T, strict=True):
+        for (name, equation), column in zip(self.equations.items(), noise.T, strict=True):
             setting = (do or {}).get(name, np.nan)
-            values[name] = np.where(np.isnan(setting), equation(values, own), setting)
+            values[name] = np.where(np.isnan(setting), equation(values, column), setting)
         return pd.DataFrame(values)
 
 

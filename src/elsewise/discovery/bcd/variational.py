@@ -1,4 +1,4 @@
-"""The variational family of BCD Nets (Cundy, Grover and Ermon 2021), which Decoder BCD shares.
+"""The variational posterior of BCD Nets (Cundy, Grover and Ermon 2021) and of Decoder BCD.
 
 W = (P L Pᵀ)ᵀ with P a permutation and L strictly lower triangular, so every draw is acyclic.
 Parameters have a leading axis of independent problems, which train side by side.
@@ -32,6 +32,7 @@ class VariationalDag(nn.Module):
     """q(P | L, Σ) q(L, Σ): Gumbel-Sinkhorn given a Gaussian.
 
     Args:
+        generator: The source of the first weights and of every draw.
         orders: (problems, d) variables, causes first; None learns them.
         fixed: (problems, d, d) weights to hold, NaN where free.
     """
@@ -41,36 +42,35 @@ class VariationalDag(nn.Module):
         problems: int,
         variables: int,
         equal_variances: bool,
+        generator: torch.Generator,
         orders: Tensor | None = None,
         fixed: Tensor | None = None,
     ) -> None:
         super().__init__()
-        self.variables, self.fixed = variables, fixed
+        self.variables, self.fixed, self.generator = variables, fixed, generator
         self.below = torch.tril_indices(variables, variables, -1)
         self.sizes = [self.below.shape[1], 1 if equal_variances else variables]
         size = sum(self.sizes)
-        self.mean = nn.Parameter(torch.zeros(problems, 1, size))
-        self.log_spread = nn.Parameter(torch.full((problems, 1, size), -1.0))
-        self.permutation = (
-            None if orders is None else nn.functional.one_hot(orders).mT.float()[:, None]
-        )
+        self.mean = _constant(0.0, problems, 1, size)
+        self.log_spread = _constant(-1.0, problems, 1, size)
+        self.permutation = None
         if orders is None:
-            self.inner = nn.Parameter(torch.randn(problems, size, _HIDDEN) / size**0.5)
-            self.outer = nn.Parameter(torch.zeros(problems, _HIDDEN, variables**2))
-            self.bias = nn.Parameter(torch.zeros(problems, 1, variables**2))
+            self.inner = nn.Parameter(self._normal(problems, size, _HIDDEN) / size**0.5)
+            self.outer = _constant(0.0, problems, _HIDDEN, variables**2)
+            self.bias = _constant(0.0, problems, 1, variables**2)
+        else:
+            self.permutation = nn.functional.one_hot(orders).mT.float()[:, None]
 
     def forward(self, count: int) -> Draws:
-        drawn = self.mean + self.log_spread.exp() * torch.randn(
-            len(self.mean), count, self.mean.shape[2]
-        )
+        problems, _, size = self.mean.shape
+        drawn = self.mean + self.log_spread.exp() * self._normal(problems, count, size)
         lower, log_scales = drawn.split(self.sizes, 2)
         permutation, logits = self.permutation, None
         if permutation is None:
             logits = nn.functional.gelu(drawn @ self.inner) @ self.outer + self.bias
-            logits = (_LARGEST_LOGIT * (logits / _LARGEST_LOGIT).tanh()).unflatten(
-                2, (self.variables, -1)
-            )
-            permutation = _gumbel_sinkhorn(logits)
+            logits = _LARGEST_LOGIT * (logits / _LARGEST_LOGIT).tanh()
+            logits = logits.unflatten(2, (self.variables, -1))
+            permutation = _gumbel_sinkhorn(logits, self.generator)
         triangle = drawn.new_zeros(*drawn.shape[:2], self.variables, self.variables)
         triangle[..., self.below[0], self.below[1]] = lower
         weights = (permutation @ triangle @ permutation.mT).mT
@@ -78,10 +78,18 @@ class VariationalDag(nn.Module):
             weights = torch.where(self.fixed.isnan()[:, None], weights, self.fixed[:, None])
         return Draws(weights, log_scales.expand(-1, -1, self.variables), lower, logits)
 
+    def _normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, dtype=torch.float32)
 
-def _gumbel_sinkhorn(logits: Tensor) -> Tensor:
-    """A hard permutation, with the gradient of a soft one."""
-    soft = noisy = (logits - torch.empty_like(logits).exponential_().log()) / _TEMPERATURE
+
+def _constant(value: float, *shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.full(shape, value, dtype=torch.float32))
+
+
+def _gumbel_sinkhorn(logits: Tensor, generator: torch.Generator) -> Tensor:
+    """A hard permutation, with the gradient of a soft one (Mena et al. 2018)."""
+    gumbel = -torch.empty_like(logits).exponential_(generator=generator).log()
+    soft = noisy = (logits + gumbel) / _TEMPERATURE
     for _ in range(_SINKHORN_STEPS):
         soft = soft.log_softmax(-1).log_softmax(-2)
     matches = [

@@ -1,16 +1,26 @@
 """Sums and samples over all DAGs, by dynamic programming over subsets.
 
-After Tian and He (2009) and Talvitie et al. (2019). Sets of variables are bit masks.
-`within[j, U]` is the log total weight of j's parent sets inside U, and `rest[S]` that of all
-acyclic choices for the variables in S, when all the others come before them. Inclusion-exclusion
-over the roots of S gives `rest`; no term exceeds the sum, so its signs cost little precision.
+After Tian and He (2009) and Talvitie et al. (2019). Sets of variables are bit masks, V is the set
+of them all, and wⱼ(P) is the weight of variable j with parents P. `tables`, `within` and `rest`
+hold the logarithms of w, A and R:
+
+    Aⱼ(U) = Σ_{P ⊆ U} wⱼ(P)
+    R(S)  = Σ_{∅ ≠ T ⊆ S} (−1)^(|T| + 1) R(S − T) Π_{j ∈ T} Aⱼ(V − S),    R(∅) = 1.
+
+R(S) is the weight of all acyclic choices of parents for S, when all the other variables come
+before it, so R(V) is the evidence. The sum is inclusion-exclusion over the sets T of roots of S.
+No term exceeds the sum, so its signs cost little precision. There are 3^d terms in all.
 """
 
 import math
 
 import numpy as np
 
-from elsewise.discovery.scores.local import compiled
+from elsewise.discovery.compiling import compiled
+from elsewise.discovery.samplers.subsets import over_subsets
+
+# A term this far below a sum, in logarithms, is lost in float64: e⁻⁴⁵ is 3e-20.
+_NEGLIGIBLE = 45.0
 
 
 def exact_posterior(
@@ -19,10 +29,7 @@ def exact_posterior(
     """Edge probabilities (d, d) and independent samples (count, d, d), from tables (d, 2^d)."""
     variables = len(tables)
     tables = tables - tables.max(1, keepdims=True)
-    within = tables.copy()
-    for bit in range(variables):
-        halves = within.reshape(variables, -1, 2, 1 << bit)
-        halves[:, :, 1] = np.logaddexp(halves[:, :, 0], halves[:, :, 1])
+    within = over_subsets(np.logaddexp, tables)
     rest = _sum_over_graphs(within)
     masks = _sample(tables, within, rest, generator.random((count, 2, variables)))
     samples = masks[:, None, :] >> np.arange(variables)[:, None] & 1
@@ -64,7 +71,7 @@ def _sum_over_graphs(within: np.ndarray) -> np.ndarray:
         size = _root_terms(within, rest, group, roots, terms, signs)
         top, total = terms[1:size].max(), 0.0
         for position in range(1, size):
-            if terms[position] > top - 45:
+            if terms[position] > top - _NEGLIGIBLE:
                 total += signs[position] * math.exp(terms[position] - top)
         rest[group] = top + math.log(total) if total > 0 else -np.inf
     return rest
@@ -72,7 +79,13 @@ def _sum_over_graphs(within: np.ndarray) -> np.ndarray:
 
 @compiled
 def _edge_probabilities(within: np.ndarray, rest: np.ndarray) -> np.ndarray:
-    """By differentiating the log of the sum, from the whole set down."""
+    """By differentiating the log of the sum, from the whole set down.
+
+    `influence[S]` is ∂ log R(V) / ∂ log R(S), and `as_root[j]` is ∂ log R(V) / ∂ log Aⱼ(U) for
+    U = V − S. Of the weight Aⱼ(U), the share 1 − Aⱼ(U − {i}) / Aⱼ(U) has i as a parent, so
+
+        P(i → j) = Σ_U as_root[j] (1 − Aⱼ(U − {i}) / Aⱼ(U)).
+    """
     variables, sets = within.shape
     roots, terms, signs = np.empty(sets, np.int64), np.empty(sets), np.empty(sets)
     influence, probabilities = np.zeros(sets), np.zeros((variables, variables))
@@ -82,7 +95,7 @@ def _edge_probabilities(within: np.ndarray, rest: np.ndarray) -> np.ndarray:
             continue
         as_root, earlier = np.zeros(variables), (sets - 1) ^ group
         for position in range(1, _root_terms(within, rest, group, roots, terms, signs)):
-            if terms[position] > rest[group] - 45:
+            if terms[position] > rest[group] - _NEGLIGIBLE:
                 share = influence[group] * signs[position] * math.exp(terms[position] - rest[group])
                 influence[group ^ roots[position]] += share
                 for node in range(variables):
@@ -114,13 +127,11 @@ def _sample(
                 continue
             earlier = (sets - 1) ^ group
             if states[sample] != state:
-                state, size = states[sample], _root_terms(within, rest, group, roots, terms, signs)
+                state = states[sample]
+                size = _root_terms(within, rest, group, roots, terms, signs)
                 cumulative = _next_layers(within, np.exp(terms[:size] - rest[group]), group, layer)
-            chosen = roots[
-                np.searchsorted(
-                    cumulative, uniforms[sample, 0, depth] * cumulative[-1], side="right"
-                )
-            ]
+            point = uniforms[sample, 0, depth] * cumulative[-1]
+            chosen = roots[np.searchsorted(cumulative, point, side="right")]
             for node in range(variables):
                 if chosen >> node & 1 and layer:
                     parents[sample, node] = _parent_set(
@@ -152,10 +163,11 @@ def _next_layers(within: np.ndarray, weights: np.ndarray, group: int, layer: int
 def _parent_set(
     table: np.ndarray, within: np.ndarray, earlier: int, layer: int, uniform: float
 ) -> int:
+    """Draw a subset of `earlier` that meets `layer`, in proportion to its weight."""
     left = -uniform * math.expm1(within[earlier ^ layer] - within[earlier])
     subset = chosen = earlier
     while subset and left >= 0:
-        if subset & layer and table[subset] > within[earlier] - 45:
+        if subset & layer and table[subset] > within[earlier] - _NEGLIGIBLE:
             left -= math.exp(table[subset] - within[earlier])
             chosen = subset
         subset = (subset - 1) & earlier

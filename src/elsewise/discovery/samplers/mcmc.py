@@ -2,6 +2,15 @@
 
 Redrawing a pair (Goudie and Mukherjee 2016) reverses edges without passing through worse graphs.
 Each variable chooses among a short list of candidate parents, whose subsets are scored beforehand.
+
+A move removes all edges into a and b, and finds their descendants Dₐ and D_b, themselves included.
+New parents Pₐ and P_b keep the graph acyclic in exactly two disjoint cases:
+
+    1. Pₐ avoids Dₐ ∪ D_b, and P_b avoids D_b;
+    2. Pₐ avoids Dₐ but meets D_b, so that a follows b, and P_b avoids Dₐ ∪ D_b.
+
+Within a case the two sets are independent, so its weight is a product of two sums. The move picks
+a case in proportion to its weight, and each set within it. Nothing is ever rejected.
 """
 
 import math
@@ -9,7 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elsewise.discovery.scores.local import compiled
+from elsewise.discovery.compiling import compiled
+from elsewise.discovery.samplers.subsets import over_subsets
 
 _NEGLIGIBLE = 18.0
 
@@ -26,8 +36,9 @@ class ParentSets(NamedTuple):
         longest = max(map(len, candidates))
         listed = np.full((len(tables), longest), -1)
         scores = np.full((len(tables), 1 << longest), -np.inf)
-        for node, (own, table) in enumerate(zip(candidates, tables, strict=True)):
-            listed[node, : len(own)], scores[node, : len(table)] = own, _pruned(table)
+        for node, table in enumerate(tables):
+            listed[node, : len(candidates[node])] = candidates[node]
+            scores[node, : len(table)] = _pruned(table)
         masks = np.argsort(-scores, axis=1, kind="stable")
         return cls(listed, masks, np.take_along_axis(scores, masks, 1))
 
@@ -37,10 +48,7 @@ def _pruned(table: np.ndarray) -> np.ndarray:
 
     The subset fits wherever the set does, so the posterior stays. Each draw has less to scan.
     """
-    best_within = table.copy()
-    for bit in range(len(table).bit_length() - 1):
-        halves = best_within.reshape(-1, 2, 1 << bit)
-        halves[:, 1] = halves.max(1)
+    best_within = over_subsets(np.maximum, table)
     return np.where(table < best_within - _NEGLIGIBLE, -np.inf, table)
 
 
@@ -54,14 +62,14 @@ def run_chain(
     graph, scores = start.copy(), np.zeros(variables)
     samples, totals = np.empty((count, variables, variables), np.bool_), np.empty(count)
     # Who may have each variable as a parent: all that a walk to its descendants has to look at.
-    followers = np.empty((variables, variables), np.int64)
-    follower_counts = np.zeros(variables, np.int64)
+    possible_children = np.empty((variables, variables), np.int64)
+    child_counts = np.zeros(variables, np.int64)
     for node in range(variables):
         mask = 0
         for bit, other in enumerate(sets.candidates[node]):
             if other >= 0:
-                followers[other, follower_counts[other]] = node
-                follower_counts[other] += 1
+                possible_children[other, child_counts[other]] = node
+                child_counts[other] += 1
                 mask |= graph[other, node] << bit
         scores[node] = sets.scores[node, np.flatnonzero(sets.masks[node] == mask)[0]]
     for sample in range(count):
@@ -69,20 +77,22 @@ def run_chain(
             first, second = pairs[np.random.randint(len(pairs))]  # noqa: NPY002
             _set_parents(sets, graph, first, 0)
             _set_parents(sets, graph, second, 0)
-            below_first = _descendants(graph, followers, follower_counts, first)
-            below_second = _descendants(graph, followers, follower_counts, second)
-            first_own = _among(sets, first, below_first)
-            first_other = _among(sets, first, below_second)
-            second_own = _among(sets, second, below_second)
-            second_other = _among(sets, second, below_first)
-            # Either the first avoids the second's descendants, or it comes after the second.
-            clear, clear_sum = _draw(sets, first, first_own | first_other, -1)
-            free, free_sum = _draw(sets, second, second_own, -1)
-            after, after_sum = _draw(sets, first, first_own, first_other)
-            ahead, ahead_sum = _draw(sets, second, second_own | second_other, -1)
-            if after_sum + ahead_sum + np.random.logistic(0.0, 1.0) > clear_sum + free_sum:  # noqa: NPY002
-                clear, free = after, ahead
-            for node, rank in ((first, clear), (second, free)):
+            below_first = _descendants(graph, possible_children, child_counts, first)
+            below_second = _descendants(graph, possible_children, child_counts, second)
+            # Masks over each one's candidates: its descendants, and its partner's.
+            first_below = _among(sets, first, below_first)
+            first_partner = _among(sets, first, below_second)
+            second_below = _among(sets, second, below_second)
+            second_partner = _among(sets, second, below_first)
+            first_rank, first_sum = _draw(sets, first, first_below | first_partner, -1)
+            second_rank, second_sum = _draw(sets, second, second_below, -1)
+            follower_rank, follower_sum = _draw(sets, first, first_below, first_partner)
+            leader_rank, leader_sum = _draw(sets, second, second_below | second_partner, -1)
+            # Logistic noise on the log odds picks each case in proportion to its weight.
+            noise = np.random.logistic(0.0, 1.0)  # noqa: NPY002
+            if follower_sum + leader_sum + noise > first_sum + second_sum:
+                first_rank, second_rank = follower_rank, leader_rank
+            for node, rank in ((first, first_rank), (second, second_rank)):
                 _set_parents(sets, graph, node, sets.masks[node, rank])
                 scores[node] = sets.scores[node, rank]
         samples[sample], totals[sample] = graph, scores.sum()
@@ -98,15 +108,15 @@ def _set_parents(sets: ParentSets, graph: np.ndarray, node: int, mask: int) -> N
 
 @compiled
 def _descendants(
-    graph: np.ndarray, followers: np.ndarray, follower_counts: np.ndarray, node: int
+    graph: np.ndarray, possible_children: np.ndarray, child_counts: np.ndarray, node: int
 ) -> np.ndarray:
     found, stack, height = np.zeros(len(graph), np.bool_), np.empty(len(graph), np.int64), 1
     found[node], stack[0] = True, node
     while height:
         height -= 1
         parent = stack[height]
-        for position in range(follower_counts[parent]):
-            child = followers[parent, position]
+        for position in range(child_counts[parent]):
+            child = possible_children[parent, position]
             if graph[parent, child] and not found[child]:
                 found[child], stack[height] = True, child
                 height += 1

@@ -1,17 +1,18 @@
 """From a score to graphs drawn from its posterior."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import permutations
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from elsewise.diagnostics import ApproximationWarning, ConvergenceWarning, warn
 from elsewise.discovery.constraints import Constraints
 from elsewise.discovery.samplers.exact import exact_posterior
-from elsewise.discovery.scores.local import Score, score_table
 from elsewise.discovery.samplers.mcmc import ParentSets, run_chain
 from elsewise.discovery.samplers.search import (
     MAX_PARENTS,
@@ -20,7 +21,8 @@ from elsewise.discovery.samplers.search import (
     search,
     toggled_score,
 )
-from elsewise.errors import InputError
+from elsewise.discovery.scores.local import Score, score_table
+from elsewise.errors import InputError, listing
 from elsewise.progress import progress_bar
 
 MAX_VARIABLES = {"exact": 18, "mcmc": 200}
@@ -36,6 +38,7 @@ class Graphs:
 
     Attributes:
         disagreement: The widest gap between two chains in any edge's probability.
+        disputed_edge: The cause and the effect of that edge.
     """
 
     samples: np.ndarray
@@ -43,6 +46,12 @@ class Graphs:
     best: np.ndarray
     method: str
     disagreement: float = 0.0
+    disputed_edge: tuple[int, ...] = ()
+
+
+class _Chain(NamedTuple):
+    samples: np.ndarray
+    log_weights: np.ndarray
 
 
 def sample_graphs(
@@ -55,25 +64,30 @@ def sample_graphs(
     probabilities, samples = exact_posterior(tables, 8000 if variables <= 5 else 2000, generator)
     # Rounding must not blur what the user laid down.
     probabilities = np.where(constraints.required, 1.0, probabilities * constraints.allowed)
-    totals = tables[np.arange(variables), (samples << np.arange(variables)[:, None]).sum(1)].sum(1)
-    return Graphs(
-        samples, probabilities, _best(score, constraints, samples, totals, generator), "exact"
-    )
+    parent_masks = (samples << np.arange(variables)[:, None]).sum(1)
+    totals = tables[np.arange(variables), parent_masks].sum(1)
+    best = _best(score, constraints, samples, totals, generator)
+    return Graphs(samples, probabilities, best, "exact")
 
 
-def warn_of_limits(graphs: Graphs) -> None:
-    if graphs.method == "mcmc" and graphs.best.sum(0).max() >= MAX_PARENTS:
+def warn_of_limits(graphs: Graphs, names: Sequence[str]) -> None:
+    at_limit = [names[node] for node in np.flatnonzero(graphs.best.sum(0) >= MAX_PARENTS)]
+    if graphs.method == "mcmc" and at_limit:
         warn(
             ApproximationWarning(
-                f"A variable reached MCMC's limit of {MAX_PARENTS} parents, so some of its edges may "
-                "be missing."
+                f"{listing(at_limit)} reached MCMC's limit of {MAX_PARENTS} parents, so some "
+                "edges may be missing.",
+                at_limit,
             )
         )
     if graphs.disagreement > _TOLERATED_DISAGREEMENT:
+        edge = [names[node] for node in graphs.disputed_edge]
         warn(
             ConvergenceWarning(
-                "The MCMC chains disagree: one edge's probability differs between them by "
-                f"{graphs.disagreement:.2f}. Treat the probabilities as rough, and compare seeds."
+                f"The MCMC chains disagree: the probability of {' -> '.join(edge)} differs "
+                f"between them by {graphs.disagreement:.2f}. Treat the probabilities as rough, "
+                "and compare seeds.",
+                edge,
             )
         )
 
@@ -84,7 +98,7 @@ def in_parallel(description: str, work: Callable[..., Any], *arguments: Iterable
         ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
         progress_bar(description) as report,
     ):
-        jobs = [pool.submit(work, *own) for own in zip(*arguments, strict=True)]
+        jobs = [pool.submit(work, *given) for given in zip(*arguments, strict=True)]
         try:
             for done, job in enumerate(jobs):
                 job.result()
@@ -97,11 +111,11 @@ def in_parallel(description: str, work: Callable[..., Any], *arguments: Iterable
 def _tables(
     score: Score, constraints: Constraints, candidates: list[np.ndarray]
 ) -> list[np.ndarray]:
-    def table(child: int, own: np.ndarray) -> np.ndarray:
-        bits = 1 << np.arange(len(own))
-        barred = bits @ ~constraints.allowed[own, child]
-        required = bits @ constraints.required[own, child]
-        return score_table(score, child, own, int(barred), int(required))
+    def table(child: int, parents: np.ndarray) -> np.ndarray:
+        bits = 1 << np.arange(len(parents))
+        barred = bits @ ~constraints.allowed[parents, child]
+        required = bits @ constraints.required[parents, child]
+        return score_table(score, child, parents, int(barred), int(required))
 
     return in_parallel("Scoring parent sets", table, range(len(candidates)), candidates)
 
@@ -115,7 +129,8 @@ def _best(
 ) -> np.ndarray:
     """The best draw, rid of its chance edges. Rounding keeps ties from hanging on the units."""
     top = samples[np.argmax((totals - totals.max()).round(4))]
-    allowed, required, start = (np.ascontiguousarray(matrix.T) for matrix in (*constraints, top))
+    allowed, required = constraints.by_effect()
+    start = np.ascontiguousarray(top.T)
     parents, _ = best_given_order(score, allowed, required, random_order(top, generator), start)
     return parents.T.copy()
 
@@ -123,52 +138,45 @@ def _best(
 def _by_mcmc(score: Score, constraints: Constraints, generator: np.random.Generator) -> Graphs:
     if constraints.required.sum(0).max() > MAX_PARENTS:
         raise InputError(f"MCMC allows a variable at most {MAX_PARENTS} parents. Require fewer.")
-    starts = optima(score, constraints, generator)
+    starts = local_optima(score, constraints, generator)
     candidates = _candidates(score, constraints, starts)
     sets = ParentSets.of(candidates, _tables(score, constraints, candidates))
     possible = np.zeros_like(starts[0])
-    for child, own in enumerate(candidates):
-        possible[own, child] = True
+    for child, parents in enumerate(candidates):
+        possible[parents, child] = True
     # Pairs joined in the best graph get more turns, because their edges are the ones to reverse.
     pairs = np.concatenate([np.argwhere(possible), *[np.argwhere(starts[0])] * 4, [[0, 1]]])
     count = _SAMPLES_A_CHAIN * (4 if len(possible) <= 8 else 1)
+    burn_in, thinning = count // 2, max(40, len(pairs) // 3)
 
-    def chain(start: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        samples, totals = run_chain(
-            sets, start & possible, pairs, count * 3 // 2, max(40, len(pairs) // 3), seed
-        )
-        return samples[-count:], totals[-count:]
+    def sample(start: np.ndarray, seed: int) -> _Chain:
+        samples, totals = run_chain(sets, start & possible, pairs, burn_in + count, thinning, seed)
+        return _Chain(samples[burn_in:], totals[burn_in:])
 
-    chains = in_parallel("Sampling graphs", chain, starts, generator.integers(2**31, size=_CHAINS))
+    chains = in_parallel("Sampling graphs", sample, starts, generator.integers(2**31, size=_CHAINS))
     # A chain stuck far below another sits on a mode of negligible mass: it starts again there.
-    leader = max(chains, key=lambda own: own[1].mean())
-    stuck = [own[1].mean() < leader[1].mean() - 5 - leader[1].std() / 2 for own in chains]
-    chains = [own for own, is_stuck in zip(chains, stuck, strict=True) if not is_stuck]
-    chains += in_parallel(
-        "Sampling again",
-        chain,
-        [leader[0][-1]] * sum(stuck),
-        generator.integers(2**31, size=sum(stuck)),
-    )
-    disagreement = float(np.ptp([samples.mean(0) for samples, _ in chains], axis=0).max())
-    samples, totals = (np.concatenate(parts) for parts in zip(*chains, strict=True))
-    return Graphs(
-        samples,
-        samples.mean(0),
-        _best(score, constraints, samples, totals, generator),
-        "mcmc",
-        disagreement,
-    )
+    leader = max(chains, key=lambda chain: chain.log_weights.mean())
+    lowest = leader.log_weights.mean() - 5 - leader.log_weights.std() / 2
+    chains = [chain for chain in chains if chain.log_weights.mean() >= lowest]
+    seeds = generator.integers(2**31, size=_CHAINS - len(chains))
+    chains += in_parallel("Sampling again", sample, [leader.samples[-1]] * len(seeds), seeds)
+
+    gaps = np.ptp([chain.samples.mean(0) for chain in chains], axis=0)
+    disputed_edge = divmod(int(gaps.argmax()), len(gaps))
+    samples = np.concatenate([chain.samples for chain in chains])
+    totals = np.concatenate([chain.log_weights for chain in chains])
+    best = _best(score, constraints, samples, totals, generator)
+    return Graphs(samples, samples.mean(0), best, "mcmc", float(gaps.max()), disputed_edge)
 
 
-def optima(
+def local_optima(
     score: Score, constraints: Constraints, generator: np.random.Generator
 ) -> list[np.ndarray]:
     """One graph for each chain, best first."""
-    optima = in_parallel(
-        "Searching", lambda own: _optimum(score, constraints, own), generator.spawn(_CHAINS)
+    found = in_parallel(
+        "Searching", partial(_optimum, score, constraints), generator.spawn(_CHAINS)
     )
-    return [graph for graph, _ in sorted(optima, key=lambda optimum: -round(optimum[1], 4))]
+    return [graph for graph, _ in sorted(found, key=lambda optimum: -round(optimum[1], 4))]
 
 
 def _optimum(
@@ -189,18 +197,12 @@ def _candidates(
 ) -> list[np.ndarray]:
     """Neighbours in the graphs found, the best graph's first; then whoever would add most."""
     best, variables = starts[0], range(len(starts[0]))
-    gain = np.array(
-        [
-            [
-                toggled_score(score, child, best[:, child].copy(), other)
-                if other != child
-                else -np.inf
-                for child in variables
-            ]
-            for other in variables
-        ]
-    )
-    gain -= np.median(gain, axis=0, keepdims=True) if len(gain) > 2 else 0
+    gain = np.full(best.shape, -np.inf)
+    for other, child in permutations(variables, 2):
+        gain[other, child] = toggled_score(score, child, best[:, child].copy(), other)
+    if len(gain) > 2:
+        gain -= np.median(gain, axis=0, keepdims=True)
+    # Parents in the best graph come first, then its children, then neighbours in the others.
     rank = 4 * best + 2 * best.T + np.any([graph | graph.T for graph in starts], axis=0)
     candidates = []
     for child in variables:

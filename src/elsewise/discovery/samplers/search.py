@@ -3,8 +3,9 @@
 import networkx as nx
 import numpy as np
 
+from elsewise.discovery.compiling import compiled
 from elsewise.discovery.constraints import Constraints
-from elsewise.discovery.scores.local import Score, compiled, local_score
+from elsewise.discovery.scores.local import Score, local_score
 
 MAX_PARENTS = 15
 _IMPROVEMENT = 1e-6
@@ -23,7 +24,7 @@ def search(
 ) -> tuple[np.ndarray, float]:
     """A local optimum near an order of the graph `start`, and its score."""
     order = random_order(start, generator)
-    allowed, required = (np.ascontiguousarray(matrix.T) for matrix in constraints)
+    allowed, required = constraints.by_effect()
     parents, scores = best_given_order(score, allowed, required, order, required)
     while True:
         before = scores.sum()
@@ -101,21 +102,22 @@ def _relocate(
             new_order[place], new_order[place + 1] = advanced, delayed
             # Only a variable that lost a parent, or is offered a useful one, needs a new search.
             for position in (place, place + 1):
-                own = new_order[position]
-                if own == advanced:
-                    changed = new_parents[own, delayed]
-                    new_parents[own, delayed] = False
+                child = new_order[position]
+                if child == advanced:
+                    changed = new_parents[child, delayed]
+                    new_parents[child, delayed] = False
                 else:
                     changed = (
-                        allowed[own, advanced]
-                        and toggled_score(score, own, new_parents[own], advanced) > new_scores[own]
+                        allowed[child, advanced]
+                        and toggled_score(score, child, new_parents[child], advanced)
+                        > new_scores[child]
                     )
                 if changed:
                     available = np.zeros(len(order), np.bool_)
                     for other in new_order[:position]:
-                        available[other] = allowed[own, other]
-                    new_scores[own] = _grow_shrink(
-                        score, own, new_parents[own], available, required[own]
+                        available[other] = allowed[child, other]
+                    new_scores[child] = _grow_shrink(
+                        score, child, new_parents[child], available, required[child]
                     )
             if new_scores.sum() > best_scores.sum() + _IMPROVEMENT:
                 best_order = new_order.copy()

@@ -9,7 +9,7 @@ from elsewise.discovery.scores import local
 from elsewise.discovery.scores.local import Score
 
 _SPLINE_INTERVALS, _CURVES = 9, 8
-# In noise variances. A smaller scale expects huge weights, and so doubts moderate edges too much.
+# In noise variances. A smaller scale expects huge weights, and so penalises moderate ones.
 _PRIOR_SCALE = 2.0
 
 
@@ -34,16 +34,19 @@ def equal_variance_score(values: np.ndarray, was_set: np.ndarray) -> Score:
     # The variable that is easiest to predict from those before it comes next (Chen et al. 2019).
     order: list[int] = []
     squares = degrees = 0.0
-    while rest := [
-        child for child in np.flatnonzero(score.degrees > len(order)).tolist() if child not in order
-    ]:
-        left = np.array([_left_over(score, child, order) for child in rest])
+    while True:
+        has_rows = np.flatnonzero(score.degrees > len(order)).tolist()
+        rest = [child for child in has_rows if child not in order]
+        if not rest:
+            break
+        left = np.array([_residual_squares(score, child, order) for child in rest])
         best = int(np.argmin(left / (score.degrees[rest] - len(order))))
-        squares, degrees = squares + left[best], degrees + score.degrees[rest[best]] - len(order)
+        squares += left[best]
+        degrees += score.degrees[rest[best]] - len(order)
         order.append(rest[best])
     variance = squares / degrees
     return score._replace(
-        family=local.KNOWN_VARIANCE,
+        likelihood=local.KNOWN_VARIANCE,
         variance=variance,
         prior=np.full(values.shape[1], variance / 2),
     )
@@ -52,9 +55,7 @@ def equal_variance_score(values: np.ndarray, was_set: np.ndarray) -> Score:
 def additive_score(values: np.ndarray, was_set: np.ndarray) -> Score:
     """Each variable is a sum of smooth curves of its parents, plus noise of any one shape."""
     blocks = [np.column_stack([column, curves(column)]) for column in values.T]
-    score = _regression_score(
-        local.ADDITIVE, blocks, np.ones(len(blocks), np.int64), was_set
-    )
+    score = _regression_score(local.ADDITIVE, blocks, np.ones(len(blocks), np.int64), was_set)
     for start, end in zip(score.starts, score.starts[1:], strict=False):
         # The rougher the curve, the smaller its expected weight.
         score.prior[start + 1 : end] = score.prior[start] * np.arange(1, end - start) ** 2
@@ -67,7 +68,7 @@ def additive_score(values: np.ndarray, was_set: np.ndarray) -> Score:
 def multinomial_score(codes: np.ndarray, was_set: np.ndarray) -> Score:
     variables = codes.shape[1]
     distinct, row = np.unique(codes, axis=0, return_inverse=True)
-    counts = [np.bincount(row.ravel(), ~own, len(distinct)) for own in was_set.T]
+    counts = [np.bincount(row.ravel(), ~is_set, len(distinct)) for is_set in was_set.T]
     return Score(
         local.MULTINOMIAL,
         edge_log_odds(variables),
@@ -79,15 +80,18 @@ def multinomial_score(codes: np.ndarray, was_set: np.ndarray) -> Score:
 
 
 def _regression_score(
-    family: int, blocks: Sequence[np.ndarray], widths: np.ndarray, was_set: np.ndarray
+    likelihood: int, blocks: Sequence[np.ndarray], widths: np.ndarray, was_set: np.ndarray
 ) -> Score:
     columns, starts = np.hstack(blocks), np.cumsum([0, *(block.shape[1] for block in blocks)])
+    # Variables that were set in the same rows share one scatter matrix.
     numbers: dict[bytes, int] = {}
-    scatter_of = np.array([numbers.setdefault(own.tobytes(), len(numbers)) for own in was_set.T])
+    scatter_of = np.array(
+        [numbers.setdefault(is_set.tobytes(), len(numbers)) for is_set in was_set.T]
+    )
     scatter = np.stack([centred_scatter(columns[~np.frombuffer(key, bool)]) for key in numbers])
     degrees = np.maximum((~was_set).sum(0) - 1.0, 0)
     score = Score(
-        family,
+        likelihood,
         edge_log_odds(len(blocks)),
         starts,
         widths,
@@ -109,30 +113,27 @@ def with_residual_prior(score: Score) -> Score:
     precisions = np.linalg.inv(score.scatter + ridge)
     for child, (start, width) in enumerate(zip(score.starts, score.widths, strict=False)):
         if (spare := score.degrees[child] - size) >= 10:
-            own = slice(start, start + width)
-            left_over = np.linalg.inv(precisions[score.scatter_of[child], own, own])
-            prior[own] = max(
+            span = slice(start, start + width)
+            left_over = np.linalg.inv(precisions[score.scatter_of[child], span, span])
+            prior[span] = max(
                 _PRIOR_SCALE * np.trace(left_over) / width / spare, 1e-12 * prior[start]
             )
     return score._replace(prior=prior)
 
 
-def _left_over(score: Score, child: int, given: list[int]) -> float:
+def _residual_squares(score: Score, child: int, given: list[int]) -> float:
     scatter = score.scatter[score.scatter_of[child]]
     cross = scatter[given, child]
-    return (
-        scatter[child, child]
-        - cross @ np.linalg.pinv(scatter[np.ix_(given, given)], hermitian=True) @ cross
-    )
+    slopes = np.linalg.lstsq(scatter[np.ix_(given, given)], cross, rcond=None)[0]
+    return scatter[child, child] - cross @ slopes
 
 
 def curves(column: np.ndarray) -> np.ndarray:
     """Cubic splines of unit variance, orthogonal to a straight line, smoothest first."""
     shares = np.linspace(0, 1, _SPLINE_INTERVALS + 1)
     # Knots follow the rows, but not so closely that the tails go without.
-    knots = 0.7 * np.quantile(column, shares) + 0.3 * np.interp(
-        shares, [0, 1], np.quantile(column, [0.002, 0.998])
-    )
+    evenly_spaced = np.interp(shares, [0, 1], np.quantile(column, [0.002, 0.998]))
+    knots = 0.7 * np.quantile(column, shares) + 0.3 * evenly_spaced
     knots[[0, -1]] = column.min(), column.max()
     knots = np.pad(np.unique(knots), 3, mode="edge")
     splines = interpolate.BSpline(knots, np.eye(len(knots) - 4), 3)
@@ -140,8 +141,10 @@ def curves(column: np.ndarray) -> np.ndarray:
     sizes, directions = np.linalg.eigh(basis.T @ basis / len(column))
     whiten = directions[:, sizes > 1e-6] / np.sqrt(sizes[sizes > 1e-6])
     line = np.linalg.qr(np.column_stack([np.ones(len(column)), column]))[0]
-    whiten = whiten @ np.linalg.svd(line.T @ basis @ whiten)[2][2:].T
-    smoothest_first = (
-        np.linalg.svd(bending @ whiten)[2][::-1].T if whiten.size else np.zeros((0, 0))
-    )
-    return basis @ whiten @ smoothest_first[:, :_CURVES]
+    _, _, by_overlap = np.linalg.svd(line.T @ basis @ whiten)
+    # The first two directions span the line.
+    whiten = whiten @ by_overlap[2:].T
+    if not whiten.size:
+        return np.zeros((len(column), 0))
+    _, _, roughest_first = np.linalg.svd(bending @ whiten)
+    return basis @ whiten @ roughest_first[::-1][:_CURVES].T

@@ -1,10 +1,16 @@
-"""The log posterior weight of one variable with one set of parents, compiled."""
+"""The log posterior weight of one variable with one set of parents, compiled.
+
+A graph's log posterior is, up to a constant, the sum of these over its variables. Each is a log
+marginal likelihood over the rows where the variable was not set, plus the prior's log odds for
+each parent.
+"""
 
 import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from elsewise.discovery.compiling import compiled
 
 GAUSSIAN, KNOWN_VARIANCE, ADDITIVE, MULTINOMIAL = range(4)
 
@@ -16,13 +22,12 @@ _BIN_WIDTH, _BINS = 0.25, 41
 # Smoothing over neighbouring bins widens a unit Gaussian by this much variance.
 _GAUSSIAN_ENTROPY = 0.5 * math.log(2 * math.pi * math.e * (1 + _BIN_WIDTH**2 / 6))
 
-compiled = numba.njit(cache=True, nogil=True)
-
 
 class Score(NamedTuple):
     """All that a local score needs, for d variables that span C columns over N rows.
 
     Attributes:
+        likelihood: GAUSSIAN, KNOWN_VARIANCE, ADDITIVE or MULTINOMIAL.
         log_odds: The graph prior's weight for each edge.
         starts: (d + 1,) where each variable's columns begin. As a parent it offers them all.
         widths: (d,) how many of them it has to predict; for MULTINOMIAL, its number of levels.
@@ -35,7 +40,7 @@ class Score(NamedTuple):
         counts: (d, N) how often each of those rows counts for each variable.
     """
 
-    family: int
+    likelihood: int
     log_odds: float
     starts: np.ndarray
     widths: np.ndarray
@@ -50,14 +55,24 @@ class Score(NamedTuple):
 
 @compiled
 def local_score(score: Score, child: int, parents: np.ndarray) -> float:
-    if score.family == MULTINOMIAL:
+    if score.likelihood == MULTINOMIAL:
         return _bdeu(score, child, parents) + len(parents) * score.log_odds
     return _regression(score, child, parents) + len(parents) * score.log_odds
 
 
 @compiled
 def _regression(score: Score, child: int, parents: np.ndarray) -> float:
-    """BGe (Geiger and Heckerman 2002; Kuipers et al. 2014), as a chain of regressions."""
+    """BGe (Geiger and Heckerman 2002; Kuipers et al. 2014), as a chain of regressions.
+
+    Let R = S + diag(t) be the scatter plus the prior scale, over the parents' columns and then the
+    child's. The square rₖ of the k-th pivot of R's Cholesky factor is what regression on the
+    earlier columns leaves of column k. With n degrees of freedom, each column k of the child adds
+
+        ½ Σ_{i<k} log(tᵢ / rᵢ) + log Γ(a + n/2) − log Γ(a) + a log tₖ − (a + n/2) log rₖ,
+
+    where 2a = EXTRA_DEGREES + 1 + the number of earlier columns, not counting splines. The first
+    term is the Occam factor. With a known variance σ², the others become −rₖ / 2σ².
+    """
     given = lines = 0
     for parent in parents:
         given += score.starts[parent + 1] - score.starts[parent]
@@ -84,14 +99,14 @@ def _regression(score: Score, child: int, parents: np.ndarray) -> float:
             squares -= root[row, column] ** 2
         squares = max(squares, prior)
         root[row, row] = math.sqrt(squares)
-        if row >= given and score.family == KNOWN_VARIANCE:
+        if row >= given and score.likelihood == KNOWN_VARIANCE:
             total += occam - squares / (2 * score.variance)
         elif row >= given:
             shape = (EXTRA_DEGREES + lines + row - given + 1) / 2
             total += occam + math.lgamma(shape + degrees / 2) - math.lgamma(shape)
             total += shape * math.log(prior) - (shape + degrees / 2) * math.log(squares)
         occam += 0.5 * math.log(prior / squares)
-    if score.family == ADDITIVE:
+    if score.likelihood == ADDITIVE:
         total += _non_gaussian_gain(score, child, used, root)
     return total
 
@@ -101,6 +116,7 @@ def _non_gaussian_gain(score: Score, child: int, used: np.ndarray, root: np.ndar
     """How much better a free noise shape fits than a Gaussian, beyond what chance gives.
 
     Without this, curves would favour the wrong direction whenever noise is not Gaussian.
+    The gain is n (H(Gaussian) − H(histogram of the standardised residuals)) − bins / 2, or zero.
     """
     last, counts = len(used) - 1, score.counts[child]
     weights, residual = root[last].copy(), score.columns[used[last]].copy()
@@ -135,6 +151,15 @@ def _non_gaussian_gain(score: Score, child: int, used: np.ndarray, root: np.ndar
 
 @compiled
 def _bdeu(score: Score, child: int, parents: np.ndarray) -> float:
+    """BDeu (Buntine 1991; Heckerman, Geiger and Chickering 1995).
+
+    With q combinations j of the parents' levels, r levels k of the child, counts Nⱼₖ and the
+    equivalent sample size α, it is
+
+        Σⱼ [log Γ(α/q) − log Γ(α/q + Nⱼ) + Σₖ (log Γ(α/qr + Nⱼₖ) − log Γ(α/qr))].
+
+    Empty cells add nothing, so only those that occur are visited.
+    """
     counts, levels = score.counts[child], score.widths[child]
     cell, seen, possible = np.zeros(len(counts), np.int64), 1, 1.0
     for parent in parents:

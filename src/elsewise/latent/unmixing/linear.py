@@ -1,4 +1,14 @@
-"""Linear unmixing. Where a variable was set, its own direction in x carries only the set value."""
+"""Linear unmixing. Where a variable was set, its direction in x carries only the set value.
+
+After projection, y = M z + noise, and the task is to find each row wⱼ of M⁻¹. In the rows that set
+zⱼ to v, wⱼᵀy = v but for sensor noise. So once v is regressed out of y, wⱼ is the direction of
+least variance, and the slope of wⱼᵀy on v gives its scale. It is identified if no second direction
+is as quiet. With n rows, eigenvalues λ₀ < λₖ and eigenvectors uₖ, its covariance is
+
+    Σₖ λ₀ λₖ / (λₖ − λ₀)² uₖ uₖᵀ / n
+
+(Anderson 1963, Asymptotic theory for principal component analysis).
+"""
 
 from dataclasses import dataclass
 
@@ -7,9 +17,11 @@ from scipy import linalg
 
 from elsewise.errors import listing
 from elsewise.latent.experiments import Experiments
+from elsewise.latent.unmixing.encoder import Encoder
+from elsewise.latent.unmixing.moments import centred_by_condition
 from elsewise.latent.unmixing.projection import Projection
-from elsewise.latent.unmixing.recovery import POOR_QUALITY, Reader, Recovery, poor_recovery
-from elsewise.latent.unmixing.withheld import centred_by_condition, noise_direction, refine
+from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recovery
+from elsewise.latent.unmixing.withheld import noise_direction, refine
 
 _TOLERATED_LEAK = 0.05
 
@@ -41,38 +53,37 @@ def linear_recovery(
         else:
             noises[node] = found
     # With no spare sensor, only the set rows show the noise.
-    noise = projection.noise or min(
-        (own.error / (own.vector @ own.vector) for own in pinned.values()), default=0.0
-    )
+    noise = projection.noise
+    if not noise and pinned:
+        noise = min(found.error / (found.vector @ found.vector) for found in pinned.values())
     unmixing = np.zeros((hidden, hidden))
     covariances = np.zeros((hidden,) * 3)
     offset = np.zeros(hidden)
     misfit = np.zeros(hidden)
-    for node, own in pinned.items():
-        unmixing[node], covariances[node], offset[node] = own.vector, own.covariance, own.offset
-        misfit[node] = max(
-            0, own.error - noise * own.vector @ own.vector * (1 + 5 / was_set[:, node].sum() ** 0.5)
-        )
+    for node, direction in pinned.items():
+        unmixing[node], offset[node] = direction.vector, direction.offset
+        covariances[node] = direction.covariance
+        margin = 1 + 5 / was_set[:, node].sum() ** 0.5
+        from_noise = noise * direction.vector @ direction.vector * margin
+        misfit[node] = max(0, direction.error - from_noise)
     for node, vector in noises.items():
         unmixing[node] = vector
     _drop_repeated_directions(unmixing, y, names, obstacles)
     hides_confounding = _complete(unmixing, y, was_set, list(obstacles))
     is_noise = np.isin(np.arange(hidden), list(obstacles))
     if withheld := [node for node in noises if node not in obstacles]:
-        for node, refined in refine(
-            unmixing, y, was_set, conditions, withheld, is_noise, noise, generator
-        ).items():
-            is_noise[node] = refined.doubt > _TOLERATED_LEAK
-            unmixing[node], covariances[node] = (
-                (refined.noise, 0) if is_noise[node] else (refined.vector, refined.covariance)
-            )
-            if is_noise[node]:
+        refinements = refine(unmixing, y, was_set, conditions, withheld, is_noise, noise, generator)
+        for node, refined in refinements.items():
+            unmixing[node], covariances[node] = refined.vector, refined.covariance
+            if refined.leaked_share > _TOLERATED_LEAK:
+                unmixing[node], covariances[node], is_noise[node] = refined.noise, 0, True
                 hides_confounding = True
                 obstacles[node] = (
                     f"the rows that set {names[node]!r} barely tell it from its causes: "
                     "give the values it was set to, or set it together with other variables"
                 )
     has_units &= ~is_noise
+    # Without units, a variable is standardised, and rises with the sensor that shows it most.
     spread = (y @ unmixing.T).std(0)
     loadings = np.linalg.pinv(projection.basis).T @ np.linalg.inv(unmixing)
     sign = np.sign(loadings[np.abs(loadings).argmax(0), np.arange(hidden)])
@@ -86,19 +97,19 @@ def linear_recovery(
     for node in np.flatnonzero((quality < POOR_QUALITY) & ~is_noise).tolist():
         obstacles[node] = poor_recovery(names[node], quality[node])
     matrix = projection.basis @ unmixing.T
-    reader = Reader(experiments.kind, matrix, offset * has_units - projection.centre @ matrix)
+    encoder = Encoder(experiments.kind, matrix, offset * has_units - projection.centre @ matrix)
     quality = np.where(is_noise, np.nan, quality)
     return Recovery(
-        reader,
-        error,
-        leaks,
-        misfit,
-        quality,
-        has_units,
-        is_noise,
-        np.ones(hidden, bool),
-        obstacles,
-        hides_confounding,
+        encoder=encoder,
+        error=error,
+        leaks=leaks,
+        unexplained=misfit,
+        quality=quality,
+        has_units=has_units,
+        is_noise=is_noise,
+        is_encoded=np.ones(hidden, bool),
+        obstacles=obstacles,
+        hides_confounding=hides_confounding,
     )
 
 
@@ -137,10 +148,14 @@ def _direction(
         return _quietest(residual, degrees, projection) or unclear
     setting, centred = values[known] - values[known].mean(), y[known] - y[known].mean(0)
     response = setting @ centred / (setting @ setting) if varies else np.zeros(y.shape[1])
-    found = _quietest(centred - np.outer(setting, response), known.sum() - 1 - varies, projection)
-    if found is None or not varies:
-        return found or unclear
+    degrees = known.sum() - (2 if varies else 1)
+    found = _quietest(centred - np.outer(setting, response), degrees, projection)
+    if found is None:
+        return unclear
+    if not varies:
+        return found
     slope = found.vector @ response
+    # The slope has to lie five standard errors from zero.
     if slope**2 * (setting @ setting) < 25 * max(found.error, projection.floor):
         return unclear
     offset = values[known].mean() - y[known].mean(0) @ found.vector / slope
@@ -167,7 +182,10 @@ def _quietest(residual: np.ndarray, degrees: int, projection: Projection) -> _Di
 def _drop_repeated_directions(
     unmixing: np.ndarray, y: np.ndarray, names: list[str], obstacles: dict[int, str]
 ) -> None:
-    while len(found := [node for node in range(len(names)) if node not in obstacles]) > 1:
+    while True:
+        found = [node for node in range(len(names)) if node not in obstacles]
+        if len(found) < 2:
+            return
         sizes, directions = np.linalg.eigh(np.corrcoef(unmixing[found] @ y.T))
         if sizes[0] > 1e-12:
             return
@@ -191,12 +209,13 @@ def _complete(unmixing: np.ndarray, y: np.ndarray, was_set: np.ndarray, unknown:
     moved, any_weak = [np.zeros(y.shape[1])], False
     for node in np.setdiff1d(np.arange(y.shape[1]), unknown):
         rows = kept if (kept & was_set[:, node]).any() else slice(None)
-        centred, own = y[rows] - y[rows].mean(0), was_set[rows, node]
+        centred, is_set = y[rows] - y[rows].mean(0), was_set[rows, node]
         value = centred @ unmixing[node]
-        push = own * (value - (value[~own].mean() if not own.all() else 0))
-        is_weak = np.mean(push[own] ** 2) < 0.1 * value.var()
+        baseline = 0 if is_set.all() else value[~is_set].mean()
+        push = np.where(is_set, value - baseline, 0)
+        is_weak = np.mean(push[is_set] ** 2) < 0.1 * value.var()
         moved.append((value if is_weak else push) @ centred @ whiten)
         any_weak |= is_weak
-    directions = linalg.svd([row / (np.linalg.norm(row) or 1) for row in moved])[2][-len(unknown) :]
-    unmixing[unknown] = directions @ whiten.T
+    _, _, directions = linalg.svd([row / (np.linalg.norm(row) or 1) for row in moved])
+    unmixing[unknown] = directions[-len(unknown) :] @ whiten.T
     return bool(any_weak)

@@ -10,22 +10,17 @@ from torch import Tensor, nn
 from elsewise.data.kinds import Image, Kind, Vector
 from elsewise.errors import InputError
 from elsewise.latent.experiments import Experiments
+from elsewise.latent.unmixing.encoder import ENCODER_WIDTH, Encoder
 from elsewise.latent.unmixing.projection import MAX_LINEAR_DIMENSIONS
-from elsewise.latent.unmixing.recovery import (
-    ENCODER_WIDTH,
-    POOR_QUALITY,
-    Reader,
-    Recovery,
-    poor_recovery,
-)
+from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recovery
 from elsewise.mechanisms.array.predictor import training_steps
 from elsewise.mechanisms.base import Rows, Stage
 from elsewise.networks.encoders import ArrayEncoder, hidden_matrices
-from elsewise.randomness import seeded
+from elsewise.randomness import building_layers, seeded
 from elsewise.training.trainer import Trainer, share_of
 
 _MIN_HELD_OUT = 8
-_SCOUT_EFFORT = 0.25
+_PILOT_EFFORT = 0.25
 _LEAST_AGREEMENT = 0.75
 _HOPELESS_QUALITY = 0.5
 _MAX_COMPONENTS = 256
@@ -46,11 +41,11 @@ def check_has_values(experiments: Experiments) -> None:
 def neural_recovery(
     experiments: Experiments, held_out: np.ndarray, seed: int, deadline: float
 ) -> Recovery:
-    """Two encoders train: a quick scout, then the real one."""
+    """A quick pilot encoder shows which variables can be learned. Then the real one trains."""
     names, values, hidden = experiments.names, experiments.values, len(experiments.names)
     tested = ~np.isnan(values) & held_out[:, None]
-    is_read = experiments.varying() & (tested.sum(0) >= _MIN_HELD_OUT)
-    if not is_read.any():
+    is_encoded = experiments.varying() & (tested.sum(0) >= _MIN_HELD_OUT)
+    if not is_encoded.any():
         raise InputError(
             "Neural mixing needs about 100 rows with a known value for each hidden variable. Add "
             "rows."
@@ -60,44 +55,49 @@ def neural_recovery(
             f"{names[node]!r} has too few known values that vary: add rows that set it to widely "
             "spread known values"
         )
-        for node in np.flatnonzero(~is_read)
+        for node in np.flatnonzero(~is_encoded)
     }
-    now = time.monotonic()
     with seeded(seed, "encoder"):
-        scout, quality = _trained(
-            experiments, is_read, held_out, _SCOUT_EFFORT, now + (deadline - now) / 5
-        )
+        generator = torch.default_generator
+
+        def train_pilot(wanted: np.ndarray) -> tuple[Encoder, np.ndarray]:
+            now = time.monotonic()
+            end = now + (deadline - now) / 5
+            return _trained(experiments, wanted, held_out, _PILOT_EFFORT, end, generator)
+
+        pilot, quality = train_pilot(is_encoded)
         # A variable that does not show in x could only be memorised, at the others' expense.
-        if (is_hopeful := quality > _HOPELESS_QUALITY).any() and (is_hopeful != is_read).any():
-            is_read, now = is_hopeful, time.monotonic()
-            scout, _ = _trained(
-                experiments, is_read, held_out, _SCOUT_EFFORT, now + (deadline - now) / 5
-            )
-        reader, final = _trained(experiments, is_read, held_out, 1.0, deadline)
-    readings, second_opinion = reader(experiments.x), scout(experiments.x)
+        is_learnable = quality > _HOPELESS_QUALITY
+        if is_learnable.any() and (is_learnable != is_encoded).any():
+            is_encoded = is_learnable
+            pilot, _ = train_pilot(is_encoded)
+        encoder, correlations = _trained(
+            experiments, is_encoded, held_out, 1.0, deadline, generator
+        )
+    estimates, pilot_estimates = encoder(experiments.x), pilot(experiments.x)
     error = np.zeros(hidden)
-    for node in np.flatnonzero(is_read):
-        own, unlabelled = tested[:, node], np.isnan(values[:, node])
+    for node in np.flatnonzero(is_encoded):
+        rows, unlabelled = tested[:, node], np.isnan(values[:, node])
         # Error can be measured only where the variable was set. Elsewhere it is taken to
         # grow as much as the two encoders' disagreement does.
-        gaps = (readings[:, node] - second_opinion[:, node]) ** 2
-        growth = max(1, gaps[unlabelled].mean() / gaps[own].mean()) if unlabelled.any() else 1
-        error[node] = growth * np.var(readings[own, node] - values[own, node])
-        quality[node] = min(final[node], np.sqrt(max(0, 1 - error[node] / readings[:, node].var())))
+        gaps = (estimates[:, node] - pilot_estimates[:, node]) ** 2
+        growth = max(1, gaps[unlabelled].mean() / gaps[rows].mean()) if unlabelled.any() else 1
+        error[node] = growth * np.var(estimates[rows, node] - values[rows, node])
+        reliability = max(0, 1 - error[node] / estimates[:, node].var())
+        quality[node] = min(correlations[node], np.sqrt(reliability))
     for node in np.flatnonzero(quality < POOR_QUALITY):
-        obstacles[int(node)], is_read[node] = poor_recovery(names[node], quality[node]), False
-    leaks, nowhere = np.zeros((hidden,) * 3), np.zeros(hidden, bool)
+        obstacles[int(node)], is_encoded[node] = poor_recovery(names[node], quality[node]), False
     return Recovery(
-        reader,
-        np.diag(error),
-        leaks,
-        error,
-        quality,
-        is_read,
-        nowhere,
-        is_read,
-        obstacles,
-        bool(obstacles),
+        encoder=encoder,
+        error=np.diag(error),
+        leaks=np.zeros((hidden, hidden, hidden)),
+        unexplained=error,
+        quality=quality,
+        has_units=is_encoded,
+        is_noise=np.zeros(hidden, bool),
+        is_encoded=is_encoded,
+        obstacles=obstacles,
+        hides_confounding=bool(obstacles),
     )
 
 
@@ -107,54 +107,65 @@ def _trained(
     held_out: np.ndarray,
     effort: float,
     deadline: float,
-) -> tuple[Reader, np.ndarray]:
-    """A calibrated reader of the `wanted` variables, and its held-out correlation with each."""
-    x, kind, components, values = experiments.x, experiments.kind, None, experiments.values
+    generator: torch.Generator,
+) -> tuple[Encoder, np.ndarray]:
+    """A calibrated encoder of the `wanted` variables, and its held-out correlation with each."""
+    x, kind, components = experiments.x, experiments.kind, None
     if isinstance(kind, Vector) and kind.shape[0] <= MAX_LINEAR_DIMENSIONS:
         components = _components(x)
         x, kind = x @ components, Vector(shape=components.shape[1:])
-    standard = (values[:, wanted] - np.nanmean(values[:, wanted], 0)) / np.nanstd(
-        values[:, wanted], 0
-    )
+    values = experiments.values[:, wanted]
+    standard = (values - np.nanmean(values, 0)) / np.nanstd(values, 0)
     rows, labelled = Rows(x, {"values": standard}, np.arange(len(x))), ~np.isnan(standard).all(1)
-    rivals = [
-        _Training(kind, int(wanted.sum()), rebuilds)
-        for rebuilds in (False, True)[: 1 + (isinstance(kind, Vector))]
-    ]
-    stages = [rival.stage(int((labelled & ~held_out).sum()), effort) for rival in rivals]
+    with building_layers(generator):
+        candidates = [_Candidate(kind, int(wanted.sum()), has_decoder=False)]
+        if isinstance(kind, Vector):
+            candidates.append(_Candidate(kind, int(wanted.sum()), has_decoder=True))
+    labelled_count = int((labelled & ~held_out).sum())
+    stages = [candidate.stage(labelled_count, effort) for candidate in candidates]
     test = rows[labelled & held_out]
-    for position, rival in enumerate(rivals):
-        train = rows[~held_out & (labelled | (rival.decoder is not None))]
-        rival.start(train)
-        own_end = share_of(deadline, [stage.share for stage in stages[position:]])
-        Trainer().run(rival, "the encoder", stages[position], train, test, own_end)
-    encoder = _better(rivals, rows.at_most(4000), test).encoder
-    reader = Reader(
-        experiments.kind, np.eye(len(wanted))[wanted], np.zeros(len(wanted)), encoder, components
-    )
-    outputs, quality = reader(experiments.x[held_out]), np.full(len(wanted), np.nan)
+    for position, candidate in enumerate(candidates):
+        # Only a decoder can learn from the rows that set nothing.
+        train = rows[labelled & ~held_out] if candidate.decoder is None else rows[~held_out]
+        candidate.start(train)
+        end = share_of(deadline, [stage.share for stage in stages[position:]])
+        Trainer().run(candidate, "the encoder", stages[position], train, test, end)
+    network = _better(candidates, rows.at_most(4000), test).encoder
+    placement = np.eye(len(wanted))[wanted]
+    encoder = Encoder(experiments.kind, placement, np.zeros(len(wanted)), network, components)
+    return encoder, _calibrate(encoder, experiments, wanted, held_out)
+
+
+def _calibrate(
+    encoder: Encoder, experiments: Experiments, wanted: np.ndarray, held_out: np.ndarray
+) -> np.ndarray:
+    """Put `encoder` into the set values' units, and return its correlation with each variable."""
+    values, outputs = experiments.values[held_out], encoder(experiments.x[held_out])
+    quality = np.full(len(wanted), np.nan)
     for node in np.flatnonzero(wanted):
-        truth, output = (
-            own[~np.isnan(values[held_out, node]), node] for own in (values[held_out], outputs)
-        )
+        known = ~np.isnan(values[:, node])
+        truth, output = values[known, node], outputs[known, node]
         quality[node] = np.corrcoef(truth, output)[0, 1] if truth.std() and output.std() else 0
         # Undo the regression to the mean, so that the error is independent of the truth.
         gain = truth.std() / (output.std() or 1) / max(quality[node], POOR_QUALITY)
-        reader.matrix[:, node] *= gain
-        reader.offset[node] = truth.mean() - gain * output.mean()
-    return reader, quality
+        encoder.matrix[:, node] *= gain
+        encoder.offset[node] = truth.mean() - gain * output.mean()
+    return quality
 
 
 @torch.no_grad()
-def _better(rivals: list["_Training"], rows: Rows, test: Rows) -> "_Training":
-    plain, rebuilding = rivals[0], rivals[-1]
-    if rebuilding is plain or rebuilding.miss(test).mean() > plain.miss(test).mean():
+def _better(candidates: list["_Candidate"], rows: Rows, test: Rows) -> "_Candidate":
+    if len(candidates) == 1:
+        return candidates[0]
+    plain, autoencoder = candidates
+    if autoencoder.value_loss(test).mean() > plain.value_loss(test).mean():
         return plain
-    first, second = (pd.DataFrame(rival.encoder(rows.value).numpy()) for rival in rivals)
-    return rebuilding if first.corrwith(second).min() > _LEAST_AGREEMENT else plain
+    first = pd.DataFrame(plain.encoder(rows.value).numpy())
+    second = pd.DataFrame(autoencoder.encoder(rows.value).numpy())
+    return autoencoder if first.corrwith(second).min() > _LEAST_AGREEMENT else plain
 
 
-class _Training(nn.Module):
+class _Candidate(nn.Module):
     """An encoder, perhaps with a decoder that must rebuild x from the encoder's outputs.
 
     Rebuilding teaches the encoder about rows where a variable was not set. But the pair can also
@@ -162,11 +173,11 @@ class _Training(nn.Module):
     agree with it. Images never use it: the variables leave most of their content unexplained.
     """
 
-    def __init__(self, kind: Kind, hidden: int, rebuilds: bool) -> None:
+    def __init__(self, kind: Kind, hidden: int, has_decoder: bool) -> None:
         super().__init__()
         self.is_image = isinstance(kind, Image)
         self.encoder, self.decoder = ArrayEncoder(kind, hidden, ENCODER_WIDTH), None
-        if rebuilds:
+        if has_decoder:
             self.decoder = ArrayEncoder(Vector(shape=(hidden,)), kind.shape[0], ENCODER_WIDTH)
 
     def start(self, rows: Rows) -> None:
@@ -178,17 +189,14 @@ class _Training(nn.Module):
             scaling.spread = partial * (scaling.spread / partial).square().mean().sqrt()
 
     def stage(self, rows: int, effort: float) -> Stage:
-        steps, batch_size, loss = training_steps(rows, 40), 64, self.miss
+        steps, batch_size, loss = training_steps(rows, 40), 64, self.value_loss
         if not self.is_image:
             steps, batch_size = 700, min(512, max(32, rows // 8))
         if self.decoder is not None:
-            steps, loss = min(3500, max(600, rows // 2)), self.miss_and_rebuild
-        ends = [
-            end
-            for part in (self.encoder, self.decoder)
-            if part
-            for end in (part.shortcut, part.head[-1])
-        ]
+            steps, loss = min(3500, max(600, rows // 2)), self.value_and_reconstruction_loss
+        ends = [self.encoder.shortcut, self.encoder.head[-1]]
+        if self.decoder is not None:
+            ends += [self.decoder.shortcut, self.decoder.head[-1]]
         matrices = hidden_matrices(self, ends)
         return Stage(
             loss,
@@ -199,26 +207,27 @@ class _Training(nn.Module):
             matrices,
             share=steps,
             heavy=True,
-            criterion=self.miss,
+            criterion=self.value_loss,
         )
 
-    def miss(self, rows: Rows) -> Tensor:
+    def value_loss(self, rows: Rows) -> Tensor:
         return self._against_values(rows)[0]
 
-    def miss_and_rebuild(self, rows: Rows) -> Tensor:
+    def value_and_reconstruction_loss(self, rows: Rows) -> Tensor:
         assert self.decoder is not None
-        miss, completed = self._against_values(rows)
-        rebuilding = self.decoder(completed) - self.encoder.scaling(rows.value)
-        return miss + 2 * rebuilding.square().mean(1)
+        value_loss, completed = self._against_values(rows)
+        residual = self.decoder(completed) - self.encoder.scaling(rows.value)
+        return value_loss + 2 * residual.square().mean(1)
 
     def _against_values(self, rows: Rows) -> tuple[Tensor, Tensor]:
         output, values = self.encoder(rows.value), rows.parents["values"].float()
         completed = torch.where(values.isnan(), output, values.nan_to_num())
-        misses = nn.functional.smooth_l1_loss(output, completed, reduction="none", beta=0.2)
-        return misses.mean(1), completed
+        losses = nn.functional.smooth_l1_loss(output, completed, reduction="none", beta=0.2)
+        return losses.mean(1), completed
 
 
 def _components(x: np.ndarray) -> np.ndarray:
+    """The matrix that takes x to the leading principal components of its correlations."""
     spread = np.where(np.ptp(x, axis=0) > 0, x.std(0), np.inf)
     standard = (x - x.mean(0)) / spread
     sizes, directions = np.linalg.eigh(standard.T @ standard / len(x))

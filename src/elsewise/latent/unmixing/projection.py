@@ -1,5 +1,6 @@
 """The few directions of x in which the hidden variables show, and the sensor noise."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,35 +43,41 @@ class Projection:
         # A QR factor keeps the precision that a covariance matrix would square away.
         root = np.linalg.qr((x - centre)[:, live], mode="r") / len(x) ** 0.5
         spread = np.linalg.norm(root, axis=0)
-        rounding = max(1e-11, np.finfo(dtype).eps if dtype.kind == "f" else 0) * np.hypot(
-            spread, centre[live]
-        )
+        precision = max(1e-11, np.finfo(dtype).eps if dtype.kind == "f" else 0)
+        rounding = precision * np.hypot(spread, centre[live])
         strengths = np.linalg.svd(root / rounding, compute_uv=False)
         if (rank := int((strengths > 3).sum())) < hidden:
             raise too_few_dimensions(rank, experiments.names)
-        # Factor analysis gives each sensor its own noise, where there are sensors enough to tell.
-        separate = rank > hidden and (sensors - hidden) ** 2 > 2 * (sensors + hidden)
-        scale = spread if separate or rank == hidden < sensors else np.ones(sensors)
-        for _ in range(8 if separate else 0):
-            _, sizes, directions = np.linalg.svd(root / scale, full_matrices=False)
-            left_over = (
-                sizes[hidden:] ** 2
-                @ directions[hidden:] ** 2
-                / np.maximum(1 - (directions[:hidden] ** 2).sum(0), 0.02)
-            )
-            scale = np.maximum(scale * np.sqrt(left_over), rounding)
+        # Each sensor's noise is identified only with sensors to spare (Ledermann's bound).
+        if rank > hidden and (sensors - hidden) ** 2 > 2 * (sensors + hidden):
+            scale = np.maximum(spread * _noise_shares(root / spread, hidden) ** 0.5, rounding)
+        elif rank == hidden < sensors:
+            scale = spread
+        else:
+            scale = np.ones(sensors)
         _, sizes, directions = np.linalg.svd(root / scale, full_matrices=False)
         basis = np.zeros((x.shape[1], hidden))
         basis[live] = directions[:hidden].T / scale[:, None]
         dropped = sizes[hidden:] ** 2
         noise = float(dropped.sum() / max(1, sensors - hidden))
         floor = float(9 * np.max((rounding / scale) ** 2))
+        # Three times the largest variance that noise alone gives (the Marchenko-Pastur edge).
         chance = 3 * (1 + (sensors / len(x)) ** 0.5) ** 2
-        return cls(
-            centre,
-            basis,
-            (x - centre) @ basis,
-            noise,
-            floor,
-            dropped.max(initial=0) > max(floor, chance * noise),
-        )
+        has_surplus = dropped.max(initial=0) > max(floor, chance * noise)
+        return cls(centre, basis, (x - centre) @ basis, noise, floor, has_surplus)
+
+
+def _noise_shares(root: np.ndarray, factors: int) -> np.ndarray:
+    """By factor analysis, each sensor's noise variance, where rootᵀ root is their correlation."""
+    from sklearn.decomposition import FactorAnalysis
+    from sklearn.exceptions import ConvergenceWarning
+
+    # These few rows have mean zero and the same correlations as all of x.
+    rows = np.vstack([root, -root]) * len(root) ** 0.5
+    # Starting from little noise makes the first step PCA, which loses no weak factor.
+    start = np.full(root.shape[1], 1e-10)
+    analysis = FactorAnalysis(factors, noise_variance_init=start, max_iter=100, random_state=0)
+    with warnings.catch_warnings():
+        # The variances only weigh the sensors against each other, so rough ones will do.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return analysis.fit(rows).noise_variance_
