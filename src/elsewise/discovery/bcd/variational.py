@@ -92,9 +92,9 @@ def _gumbel_sinkhorn(logits: Tensor, generator: torch.Generator) -> Tensor:
     soft = noisy = (logits + gumbel) / _TEMPERATURE
     for _ in range(_SINKHORN_STEPS):
         soft = soft.log_softmax(-1).log_softmax(-2)
-    matches = [
-        linear_sum_assignment(one, maximize=True)[1] for one in noisy.detach().flatten(0, 1).numpy()
-    ]
+    # After divergence the NaN stays in `soft`, and so reaches the loss, where the caller sees it.
+    matrices = noisy.detach().nan_to_num().flatten(0, 1).numpy()
+    matches = [linear_sum_assignment(matrix, maximize=True)[1] for matrix in matrices]
     hard = nn.functional.one_hot(torch.tensor(np.array(matches))).view_as(soft)
     return hard + (soft.exp() - soft.exp().detach())
 

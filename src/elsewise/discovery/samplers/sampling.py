@@ -71,7 +71,7 @@ def sample_graphs(
 
 
 def warn_of_limits(graphs: Graphs, names: Sequence[str]) -> None:
-    at_limit = [names[node] for node in np.flatnonzero(graphs.best.sum(0) >= MAX_PARENTS)]
+    at_limit = np.array(names)[graphs.best.sum(0) >= MAX_PARENTS].tolist()
     if graphs.method == "mcmc" and at_limit:
         warn(
             ApproximationWarning(
