@@ -62,6 +62,20 @@ def test_sensor_noise_and_an_offset_bias_nothing(sensors, noise):
     np.testing.assert_allclose((found.encode(problem.x) - problem.z).mean(), 0, atol=0.1)
 
 
+def test_few_noisy_sensors_are_weighed_rightly_in_most_mixtures():
+    distances = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        was_set = np.eye(5, 4, -1, dtype=bool).repeat(300, 0)
+        projection = rng.normal(size=(4, 12))
+        settings = np.where(was_set, rng.normal(0, 3, was_set.shape), np.nan)
+        problem = LatentProblem.of(
+            CHAIN, settings, lambda z, matrix=projection: z @ matrix, 1.0, rng
+        )
+        distances.append(shd(discover(problem, mixing="linear"), CHAIN))
+    assert np.mean(distances) < 0.5
+
+
 def test_sensors_in_different_units_and_single_precision():
     problem = experiments(EACH, sensors=20, noise=0.3)
     problem.x = (problem.x * np.logspace(-3, 3, 20)).astype(np.float32)

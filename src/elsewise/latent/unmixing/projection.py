@@ -74,8 +74,10 @@ def _noise_shares(root: np.ndarray, factors: int) -> np.ndarray:
 
     # These few rows have mean zero and the same correlations as all of x.
     rows = np.vstack([root, -root]) * len(root) ** 0.5
-    # Starting from little noise makes the first step PCA, which loses no weak factor.
-    start = np.full(root.shape[1], 1e-10)
+    # The usual start: what the other sensors leave unexplained of each. EM moves slowly, and from
+    # a uniform start it stops with too little noise on the sensors that show most.
+    correlation = root.T @ root + 1e-10 * np.eye(root.shape[1])
+    start = 1 / np.linalg.inv(correlation).diagonal()
     analysis = FactorAnalysis(factors, noise_variance_init=start, max_iter=100, random_state=0)
     with warnings.catch_warnings():
         # The variances only weigh the sensors against each other, so rough ones will do.
