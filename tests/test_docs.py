@@ -12,7 +12,7 @@ import pytest
 
 import elsewise as ew
 from elsewise.demo import digits
-from elsewise.training.loop import Descent
+from elsewise.training.loop import TrainingLoop
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,7 +34,7 @@ def commands(page):
     ids=lambda page: page.name,
 )
 def test_the_code_of_a_page_runs(page, run, monkeypatch):
-    monkeypatch.setattr(Descent, "_has_stalled", lambda descent: descent.step >= 2)
+    monkeypatch.setattr(TrainingLoop, "_has_stalled", lambda loop: loop.step >= 2)
     monkeypatch.setattr("elsewise.mechanisms.array.distillation._MAX_EXAMPLE_VALUES", 2**15)
     runpy.run_path(ROOT / "examples/make_data.py")["main"](130)
     if "elsewise-demo/digits.npz" in "".join(blocks(page, "python")):
@@ -66,3 +66,8 @@ def test_the_reference_has_every_export_and_argument(name):
 def test_help_loads_no_heavy_library():
     program = "import sys, elsewise.cli; print({'numpy', 'torch', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_the_worked_mechanism_is_the_example_file():
+    example = (ROOT / "examples/median_line.py").read_text()
+    assert example in blocks(ROOT / "docs/architecture.md", "python")

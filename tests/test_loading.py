@@ -1,5 +1,7 @@
 import json
 import lzma
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +65,32 @@ def test_damaged_and_newer_files_are_refused(mixed_model, tmp_path):
             ew.load(path)
 
 
+def test_a_flipped_bit_is_refused_wherever_it_falls(mixed_model, tmp_path):
+    mixed_model.save(path := tmp_path / "model")
+    whole, rng = path.read_bytes(), np.random.default_rng(0)
+    version = whole.index(b'format\\": 2') + len(b'format\\": ')
+    for position, bit in [
+        (version, 1),
+        *zip(rng.integers(len(whole), size=200), rng.integers(8, size=200), strict=True),
+    ]:
+        damaged = bytearray(whole)
+        damaged[position] ^= 1 << bit
+        path.write_bytes(damaged)
+        with pytest.raises(ew.InputError, match="damaged"):
+            ew.load(path)
+
+
+def test_a_missing_file_is_reported_before_pytorch_loads():
+    program = """
+import sys, elsewise as ew
+try:
+    ew.load("absent.safetensors")
+except ew.InputError:
+    print({"torch", "pandas"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
 def test_a_failed_save_leaves_the_earlier_file_whole(mixed_model, tmp_path):
     resource = pytest.importorskip("resource")
     path = tmp_path / "model"
@@ -85,3 +113,6 @@ def test_files_of_every_format_keep_their_answers(version, name, tmp_path):
     expected = json.loads((folder / "answers.json").read_text())[name]
     loaded = ew.load(tmp_path / name, {"reading": Slope(gain=2.0)} if name == "users" else None)
     np.testing.assert_allclose(answers(name, loaded), expected, rtol=2e-3, atol=2e-3)
+    loaded.save(tmp_path / "again")
+    again = ew.load(tmp_path / "again", {"reading": Slope(gain=2.0)} if name == "users" else None)
+    np.testing.assert_allclose(answers(name, again), expected, rtol=2e-3, atol=2e-3)

@@ -2,6 +2,7 @@
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -12,6 +13,7 @@ from chirho.interventional.handlers import do
 from chirho.observational.handlers import condition
 from dowhy import gcm
 from helpers import chain_frame, linear, mixed_frame
+from pyro.infer import SVI, TraceEnum_ELBO, autoguide, config_enumerate
 from scipy import stats
 
 import elsewise as ew
@@ -115,3 +117,29 @@ def test_dowhy_gives_our_counterfactuals_on_a_linear_model():
         np.testing.assert_allclose(
             ours.counterfactual(frame, change).to_frame(), expected[["x", "m", "y"]], atol=1e-9
         )
+
+
+def test_pyro_sites_have_the_support_of_their_kinds(mixed_model):
+    sites = pyro.poutine.trace(mixed_model.to_pyro()).get_trace(rows=3).nodes
+    assert not sites["age"]["fn"].support.check(torch.tensor(-1.0))
+    assert sites["score"]["fn"].support.check(torch.tensor(-1.0))
+    assert sites["site"]["fn"].enumerate_support(expand=False).tolist() == [[0], [1], [2]]
+
+
+def test_svi_infers_a_positive_value_and_a_category():
+    rng = np.random.default_rng(0)
+    dose, site = rng.lognormal(-2, 0.5, 2000), rng.choice(list("abc"), 2000)
+    frame = pd.DataFrame({"dose": dose, "site": site})
+    frame["y"] = 20 * dose + (site == "b") + rng.normal(size=2000) / 2
+    model = ew.SCM("dose, site -> y").fit(frame)
+    seen = pyro.condition(model.to_pyro(), {"y": torch.tensor(5.0)})
+    guide = autoguide.AutoNormal(pyro.poutine.block(seen, hide=["site"]))
+    pyro.set_rng_seed(0)
+    pyro.clear_param_store()
+    elbo = TraceEnum_ELBO(max_plate_nesting=0)
+    svi = SVI(
+        config_enumerate(seen), guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.985}), elbo
+    )
+    assert np.isfinite([svi.step() for _ in range(200)]).all()
+    sampled = model.counterfactual(pd.DataFrame({"y": [5.0]}), {}, draws=2000)["dose"]
+    assert guide.median()["dose"].item() == pytest.approx(np.median(sampled), abs=0.02)

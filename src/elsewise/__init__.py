@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from elsewise import diagnostics as diagnostics
     from elsewise import mechanisms as mechanisms
+    from elsewise import testing as testing
     from elsewise.checks.report import check as check
     from elsewise.data.dataset import Dataset as Dataset
     from elsewise.data.kinds import Ordinal as Ordinal
     from elsewise.diagnostics import ElsewiseWarning as ElsewiseWarning
+    from elsewise.discovery.bcd.decoder import DecoderBCD as DecoderBCD
     from elsewise.discovery.observed import discover as discover
     from elsewise.discovery.posterior import GraphPosterior as GraphPosterior
     from elsewise.errors import InputError as InputError
     from elsewise.io.graphs import read_graph as read_graph
     from elsewise.io.graphs import write_graph as write_graph
     from elsewise.io.readers import read as read
-    from elsewise.latent.decoder_bcd import DecoderBCD as DecoderBCD
     from elsewise.latent.discover import discover_latent as discover_latent
     from elsewise.loading import load as load
     from elsewise.queries.attribution import attribute as attribute
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `elsewise --help` does not wait for PyTorch.
 _HOMES = {
     "Dataset": "data.dataset",
-    "DecoderBCD": "latent.decoder_bcd",
+    "DecoderBCD": "discovery.bcd.decoder",
     "GraphPosterior": "discovery.posterior",
     "discover": "discovery.observed",
     "discover_latent": "latent.discover",
@@ -51,7 +52,7 @@ _HOMES = {
     "read_graph": "io.graphs",
     "write_graph": "io.graphs",
 }
-_SUBPACKAGES = ("diagnostics", "mechanisms")
+_SUBPACKAGES = ("diagnostics", "mechanisms", "testing")
 
 __all__ = sorted([*_HOMES, *_SUBPACKAGES])
 

@@ -5,7 +5,7 @@
 ...     warnings.simplefilter("ignore", ew.diagnostics.ExtrapolationWarning)
 ...     far = model.counterfactual(patients[:2], {"dose": 1000}, draws=2)
 >>> type(far.diagnostics[0]).__name__, far.diagnostics[0].variables
-('ExtrapolationWarning', ('dose',))
+('OutOfRangeWarning', ('dose',))
 """
 
 import inspect
@@ -30,6 +30,8 @@ __all__ = [
     "ImputationWarning",
     "KindWarning",
     "MissingDataWarning",
+    "OptionWarning",
+    "OutOfRangeWarning",
     "TimeLimitWarning",
     "TrainingRowsWarning",
     "UncertaintyWarning",
@@ -75,6 +77,14 @@ class DataWarning(ElsewiseWarning):
 
 class ExtrapolationWarning(ElsewiseWarning):
     """A query leaves the region that the training rows cover."""
+
+
+class OptionWarning(ElsewiseWarning):
+    """An option had nothing to act on."""
+
+
+class OutOfRangeWarning(ExtrapolationWarning):
+    """`do` sets a variable beyond the values that it took in training."""
 
 
 class FileWarning(ElsewiseWarning):
@@ -163,7 +173,7 @@ def diagnostics_to_json(diagnostics: Diagnostics) -> list[dict[str, Any]]:
 
 
 def diagnostics_from_json(saved: Iterable[dict[str, Any]]) -> Diagnostics:
-    classes = {subclass.__name__: subclass for subclass in ElsewiseWarning.__subclasses__()}
+    classes = {name: globals()[name] for name in __all__}
     return tuple(
         classes.get(entry["class"], ElsewiseWarning)(entry["message"], entry["variables"])
         for entry in saved

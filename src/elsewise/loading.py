@@ -2,21 +2,31 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from elsewise.discovery.posterior import GraphPosterior
 from elsewise.errors import InputError
 from elsewise.io.model_file import Saved, read_saved
-from elsewise.latent.model import LatentModel
-from elsewise.latent.posterior import LatentPosterior
-from elsewise.mechanisms import Mechanism
-from elsewise.scm.averaged import AveragedModel
-from elsewise.scm.scm import SCM
-from elsewise.scm.state import ModelState
+
+if TYPE_CHECKING:
+    from elsewise.mechanisms import Mechanism
 
 
-def load(path: str | Path, mechanisms: Mapping[str, Mechanism] | None = None) -> Any:
-    """Open a saved model or posterior. `mechanisms` hands back any that were your own code."""
+def load(path: str | Path, mechanisms: "Mapping[str, Mechanism] | None" = None) -> Any:
+    """Open a saved model or posterior, from this release or any earlier one.
+
+    Args:
+        path: A file written by `save`.
+        mechanisms: Name to a mechanism, for each variable whose mechanism is code that a file
+            cannot hold: a `Function`, an `AdditiveNoise`, or a subclass that is not registered.
+            It must have the saved settings, and give the saved answers.
+
+    Returns:
+        An object of the class that was saved.
+
+    >>> model.save("model.safetensors")
+    >>> list(ew.load("model.safetensors").kinds)
+    ['age', 'dose', 'treated', 'pressure']
+    """
     saved = read_saved(path)
     if saved.description.get("type") == "Checkpoint":
         raise InputError(f"{path} is the checkpoint of a fit. Repeat that fit to get its model.")
@@ -30,15 +40,24 @@ def load(path: str | Path, mechanisms: Mapping[str, Mechanism] | None = None) ->
         ) from error
 
 
-def _restored(saved: Saved, mechanisms: Mapping[str, Mechanism]) -> Any:
-    match saved.description["type"]:
-        case "GraphPosterior":
-            return GraphPosterior.from_saved(saved)
-        case "LatentPosterior":
-            return LatentPosterior.from_saved(saved)
-        case "LatentModel":
-            return LatentModel.from_saved(saved)
-        case "AveragedModel":
-            return AveragedModel(ModelState.from_saved(saved, mechanisms))
-        case _:
-            return SCM.from_state(ModelState.from_saved(saved, mechanisms))
+def _restored(saved: Saved, mechanisms: "Mapping[str, Mechanism]") -> Any:
+    """Imports wait until the file is known to be good, and a posterior over graphs needs few."""
+    type_name = saved.description["type"]
+    # A user's subclass of SCM is saved under its own name.
+    if type_name not in ("GraphPosterior", "LatentPosterior", "LatentModel"):
+        from elsewise.scm.averaged import AveragedModel
+        from elsewise.scm.saving import state_from_saved
+        from elsewise.scm.scm import SCM
+
+        state = state_from_saved(saved, mechanisms)
+        return AveragedModel(state) if type_name == "AveragedModel" else SCM.from_state(state)
+    if mechanisms:
+        raise InputError(f"A {type_name} has no mechanism of yours, so leave mechanisms= out.")
+    if type_name == "GraphPosterior":
+        from elsewise.discovery.posterior import GraphPosterior
+
+        return GraphPosterior.from_saved(saved)
+    from elsewise.latent.model import LatentModel
+    from elsewise.latent.posterior import LatentPosterior
+
+    return (LatentModel if type_name == "LatentModel" else LatentPosterior).from_saved(saved)

@@ -12,8 +12,9 @@ from elsewise.mechanisms.array.predictor import Predictor
 from elsewise.mechanisms.base import Rows
 from elsewise.networks.conditional import EMBEDDING_SIZE, UNet
 from elsewise.networks.conditioning import ConditionalScaling
-from elsewise.randomness import seeded
+from elsewise.randomness import as_global, torch_generator
 from elsewise.simulate.image_scores import image_error
+from elsewise.training.budget import Budget
 from elsewise.training.trainer import Trainer
 
 
@@ -58,11 +59,13 @@ def test_only_parents_that_show_in_the_image_are_readable():
     data = bars(300)[0]
     columns = {"height": data["height"], "mood": np.random.default_rng(5).normal(size=300)}
     rows = Rows(data["image"], columns, np.arange(300))
-    with seeded(0):
-        reader = Predictor(data.kind("image"), dict.fromkeys(columns, Real()))
-        reader.start(rows)
-        Trainer().run(reader, "reader", reader.stage(200), rows[:200], rows[200:250], np.inf)
-    assert reader.readable(rows[250:]) == ["height"]
+    with as_global(torch_generator(0)):
+        predictor = Predictor(data.kind("image"), dict.fromkeys(columns, Real()))
+        predictor.start(rows)
+        Trainer().run(
+            predictor, "predictor", [predictor.stage(200)], rows[:200], rows[200:250], Budget()
+        )
+    assert predictor.readable(rows[250:]) == ["height"]
 
 
 def test_an_image_whose_parents_stay_is_untouched(bars_model):
@@ -105,7 +108,7 @@ def test_a_linear_gaussian_vector_has_its_closed_form():
 )
 def test_the_coupling_flow_has_the_exact_likelihood(kind):
     flow = CouplingFlow()
-    with seeded(0):
+    with as_global(torch_generator(0)):
         flow.build("y", kind, {"x": Real()})
         for parameter in flow.parameters():
             parameter.data += torch.randn_like(parameter) / 20

@@ -1,13 +1,22 @@
+import functools
+import itertools
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import chain_frame
+from helpers import BARS_GRAPH, bars, chain_frame
+from lightning_fabric import Fabric
+from lightning_fabric.plugins import MixedPrecision
+from saved_examples import every_kind
 
 import elsewise as ew
 from elsewise.mechanisms import FlowMatching, GumbelMax, LinearGaussian
 from elsewise.mechanisms.base import Rows, Stage
+from elsewise.training.budget import Budget
 from elsewise.training.distributed import Workers
 from elsewise.training.splits import Splitter
 from elsewise.training.trainer import Trainer
@@ -67,12 +76,14 @@ def test_the_graph_is_copied_and_may_be_given_three_ways():
         (lambda frame: ew.SCM("x -> m").fit(frame, time_limit=0), "time_limit"),
         (lambda frame: ew.SCM("x -> m").fit(frame, steps=0), "steps"),
         (lambda frame: ew.SCM("x -> m").fit(frame, ensemble=0), "ensemble"),
+        (lambda frame: ew.SCM("x -> m").fit(frame, ensemble=10**9), "at most"),
+        (lambda frame: ew.SCM("x -> m").fit(frame, seed=None), "seed must be"),
         (lambda frame: ew.SCM("x -> m").fit(frame, groups="who"), "'who'"),
         (lambda frame: ew.SCM("x -> m").fit("data.csv"), r"ew\.read"),
     ],
 )
 def test_bad_input_is_refused_before_training(attempt, message, monkeypatch):
-    monkeypatch.setattr(Trainer, "fit", lambda *_: pytest.fail("trained"))
+    monkeypatch.setattr(Trainer, "run", lambda *_: pytest.fail("trained"))
     with pytest.raises(ew.InputError, match=message):
         attempt(chain_frame())
 
@@ -85,7 +96,7 @@ def test_a_nan_loss_stops_the_fit_and_keeps_the_last_good_weights():
         return (module.bias + 0 * module.weight[0] - batch.value) ** 2 + 0 * (2 - module.bias).log()
 
     with pytest.warns(UserWarning, match="loss of 'dose' turned NaN"):
-        Trainer().run(module, "dose", Stage(loss, module, 400, 10, 0.03), rows, rows, np.inf)
+        Trainer().run(module, "dose", [Stage(loss, module, 400, 10, 0.03)], rows, rows, Budget())
     assert 1 < module.bias.item() < 2
 
 
@@ -98,7 +109,9 @@ def test_a_stage_stops_at_its_deadline(monkeypatch):
         return (module(batch.value[:, None].float())[:, 0] - batch.value) ** 2
 
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
-    Trainer().run(module, "y", Stage(loss, module, 10**6, 100, 1e-4, heavy=True), rows, rows, 200)
+    Trainer().run(
+        module, "y", [Stage(loss, module, 10**6, 100, 1e-4, heavy=True)], rows, rows, Budget(200)
+    )
     assert 180 < clock[0] <= 200
 
 
@@ -107,11 +120,11 @@ def test_a_stage_stops_at_its_deadline(monkeypatch):
     [("32-true", torch.float32), ("bf16-mixed", torch.bfloat16), ("16-mixed", torch.float16)],
 )
 def test_each_precision_trains_and_leaves_float32_weights(precision, dtype, monkeypatch):
-    for module in ("workers", "descent"):
-        monkeypatch.setattr(f"elsewise.scm.{module}.best_precision", lambda: precision)
-    # Fabric keeps float16 for GPUs, so its autocast is stood in for.
+    monkeypatch.setattr("elsewise.training.distributed.best_precision", lambda: precision)
+    # Fabric keeps float16 for GPUs, so it is handed the plugin for it.
     if dtype == torch.float16:
-        monkeypatch.setattr(Workers, "autocast", lambda _: torch.autocast("cpu", dtype))
+        plugin = MixedPrecision(precision, "cpu", torch.amp.GradScaler("cpu"))
+        monkeypatch.setattr(Workers, "fabric", Fabric(accelerator="cpu", plugins=plugin))
     module, rows, seen = torch.nn.Linear(1, 1), Rows(np.ones(99, "f"), {}, np.arange(99)), set()
 
     def loss(batch):
@@ -119,6 +132,92 @@ def test_each_precision_trains_and_leaves_float32_weights(precision, dtype, monk
         seen.add(output.dtype)
         return (output.float() - 3) ** 2
 
-    Trainer().run(module, "y", Stage(loss, module, 150, 9, 0.05, heavy=True), rows, rows, np.inf)
+    Trainer().run(
+        module, "y", [Stage(loss, module, 150, 9, 0.05, heavy=True)], rows, rows, Budget()
+    )
     assert dtype in seen and module.weight.dtype == torch.float32
     assert module(torch.ones(1)).item() == pytest.approx(3, abs=0.05)
+
+
+def test_held_out_loss_is_computed_in_evaluation_mode():
+    module, rows, modes = torch.nn.Linear(1, 1), Rows(np.ones(99, "f"), {}, np.arange(99)), set()
+
+    def loss(batch):
+        modes.add((torch.is_grad_enabled(), module.training))
+        return module(batch.value[:, None])[:, 0] ** 2
+
+    Trainer().run(module, "y", [Stage(loss, module, 60, 9, 0.05)], rows, rows, Budget())
+    assert modes == {(True, True), (False, False)} and not module.training
+
+
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@functools.cache
+def answers_of_every_mechanism(context):
+    data = every_kind()
+    arrays = {"coded": ew.mechanisms.ConditionalVAE(2), "coupled": ew.mechanisms.CouplingFlow()}
+    graph = "dose -> amount, visits, grade, site, image, vector, coded, coupled; image -> reading"
+    with context():
+        model = ew.SCM(graph, arrays).fit(data, steps=4)
+        edited = model.counterfactual(data[:2][data.names[1:]], {"dose": 0})
+        parts = [edited[name] for name in ("amount", "image", "vector", "coded", "coupled")]
+        parts += [model.sample(2)["image"], model.log_prob(data[:2])]
+    return np.concatenate([np.ravel(part) for part in parts])
+
+
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode, float64_by_default])
+def test_pytorchs_global_switches_do_not_change_a_fit(context):
+    np.testing.assert_allclose(
+        answers_of_every_mechanism(context), answers_of_every_mechanism(nullcontext), rtol=1e-3
+    )
+
+
+@pytest.fixture
+def ticking_clock(monkeypatch):
+    """Each look at the time takes a hundredth of a second."""
+    ticks = itertools.count()
+    monkeypatch.setattr(
+        "elsewise.training.budget.time", SimpleNamespace(monotonic=lambda: next(ticks) / 100)
+    )
+
+
+def test_a_timed_fit_is_repeated_from_its_saved_steps(ticking_clock, tmp_path):
+    data = bars(150)[0]
+    ew.SCM(BARS_GRAPH).fit(data, time_limit=1).save(tmp_path / "first")
+    first = ew.load(tmp_path / "first")
+    assert 0 < first.steps_taken.by_stage["image/flow"] < 150
+    second = ew.SCM(BARS_GRAPH).fit(data, steps=first.steps_taken)
+    assert second.steps_taken == first.steps_taken
+    for name, mechanism in first.mechanisms.items():
+        torch.testing.assert_close(
+            second.mechanisms[name].state_dict(), mechanism.state_dict(), rtol=0, atol=0
+        )
+    with pytest.raises(ew.InputError, match="leave time_limit out"):
+        ew.SCM(BARS_GRAPH).fit(data, steps=first.steps_taken, time_limit=1)
+
+
+def test_a_time_limit_bounds_an_ensemble_and_says_so(ticking_clock):
+    with pytest.warns(ew.diagnostics.TimeLimitWarning, match=r"\d+ of 5000 bootstrap") as caught:
+        model = ew.SCM("x -> m -> y", LINEAR).fit(chain_frame(60), ensemble=5000, time_limit=3)
+    assert model.diagnostics == (caught[0].message,)
+    assert 1 < len({member["m"] for member in model.state.members}) < 300
+
+
+def test_a_curve_that_time_cuts_short_is_not_chosen_and_is_warned_of(ticking_clock):
+    frame = chain_frame(300).assign(m=lambda frame: frame["x"] ** 2 + frame["y"] / 10)
+    with pytest.warns(ew.diagnostics.TimeLimitWarning) as caught:
+        model = ew.SCM("x -> m").fit(frame, time_limit=0.15)
+    assert "may miss a curve" in caught[0].message.message
+    assert not model.mechanisms["m"].location_scale.bends
+
+
+def test_steps_without_a_network_to_take_them_warns():
+    with pytest.warns(ew.diagnostics.OptionWarning, match="steps has no effect"):
+        ew.SCM("x -> m").fit(chain_frame(50), steps=10)

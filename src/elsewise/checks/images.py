@@ -1,7 +1,5 @@
 """Composition, reversibility and effectiveness (Monteiro et al. 2023), for images and vectors."""
 
-import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -20,11 +18,14 @@ from elsewise.checks.findings import (
 )
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Categorical
+from elsewise.data.rows import Rows, as_tensor, take
+from elsewise.diagnostics import recording
 from elsewise.mechanisms.array.base import ArrayMechanism
 from elsewise.mechanisms.array.predictor import Predictor
-from elsewise.mechanisms.base import Rows, as_tensor, take
+from elsewise.randomness import building_layers
 from elsewise.scm.engine.worlds import World
 from elsewise.scm.model import CausalModel
+from elsewise.training.budget import Budget
 from elsewise.training.trainer import Trainer
 
 _MIN_ROWS, _MAX_TESTED = 60, 200
@@ -43,13 +44,15 @@ class ArrayChecks:
     examples: list[tuple[str, np.ndarray]] = field(default_factory=list)
 
 
-def check_array(model: CausalModel, data: Dataset, seen: World, name: str) -> ArrayChecks:
+def check_array(
+    model: CausalModel, data: Dataset, seen: World, name: str, generator: torch.Generator
+) -> ArrayChecks:
     mechanism = model.mechanisms[name]
     usable = seen.usable(name, mechanism.parent_kinds).nonzero()[:, 0]
     if len(usable) < _MIN_ROWS:
         message = f"It needs {_MIN_ROWS} usable rows, and has {len(usable)}."
         return ArrayChecks([Finding(EFFECTIVENESS, name, UNTESTED, np.nan, _LIMIT, message)])
-    usable = usable[torch.randperm(len(usable))]
+    usable = usable[torch.randperm(len(usable), generator=generator)]
     tested, rest = usable.tensor_split([min(_MAX_TESTED, len(usable) // 4)])
     checks = ArrayChecks(
         examples=[("observed", mechanism.kind.decode(seen.values[name][tested[:_SHOWN]].numpy()))]
@@ -58,7 +61,9 @@ def check_array(model: CausalModel, data: Dataset, seen: World, name: str) -> Ar
         with torch.no_grad():
             checks.findings += _round_trips(mechanism, seen[tested], checks.examples)
     if any(not kind.is_array for kind in mechanism.parent_kinds.values()):
-        checks.findings += _effectiveness(model, data, seen, name, tested, rest, checks.examples)
+        checks.findings += _effectiveness(
+            model, data, seen, name, tested, rest, checks.examples, generator
+        )
     return checks
 
 
@@ -71,8 +76,8 @@ def _round_trips(
     others = take(parents, torch.arange(len(value)).roll(1))
 
     def move(start: Tensor, before: dict[str, Tensor], after: dict[str, Tensor]) -> Tensor:
-        if mechanism.can_carry and after is not before:
-            return mechanism.carry(start, before, after)
+        if mechanism.can_edit_directly and after is not before:
+            return mechanism.edit_directly(start, before, after)
         return mechanism.generate(
             mechanism.without_residual(mechanism.abduct(start, before)), after
         )
@@ -106,6 +111,7 @@ def _effectiveness(
     tested: Tensor,
     rest: Tensor,
     examples: list[tuple[str, np.ndarray]],
+    generator: torch.Generator,
 ) -> Iterator[Finding]:
     mechanism = model.mechanisms[name]
     targets = {parent: kind for parent, kind in mechanism.parent_kinds.items() if not kind.is_array}
@@ -113,17 +119,20 @@ def _effectiveness(
         seen.values[name].numpy(),
         {parent: seen.values[parent].numpy() for parent in targets},
         rest.numpy(),
+        generator=generator,
     )
     # A judge of its own, which has seen real cases only and none of those it is to score.
-    judge, held_out = Predictor(mechanism.kind, targets), len(real) // 8
+    with building_layers(generator):
+        judge = Predictor(mechanism.kind, targets)
+    held_out = len(real) // 8
     judge.start(real)
     Trainer().run(
         judge,
         f"a judge for {name}",
-        judge.stage(len(real)),
+        [judge.stage(len(real))],
         real[held_out:],
         real[:held_out],
-        math.inf,
+        Budget(),
     )
 
     @torch.no_grad()
@@ -136,9 +145,9 @@ def _effectiveness(
         )
 
     for parent, kind in targets.items():
-        own, subject = seen.values[parent][tested], f"{parent} on {name}"
+        actual, subject = seen.values[parent][tested], f"{parent} on {name}"
         floor, unchanged = (
-            miss(seen.values[name][tested], parent, wanted) for wanted in (own, own.roll(1))
+            miss(seen.values[name][tested], parent, wanted) for wanted in (actual, actual.roll(1))
         )
         if floor >= _UNREADABLE * unchanged or not model.can_set(parent):
             yield Finding(
@@ -150,12 +159,12 @@ def _effectiveness(
                 f"{parent!r} cannot be read well enough off real cases.",
             )
             continue
-        with warnings.catch_warnings(action="ignore"):
+        with recording(silent=True):
             edited = model.counterfactual(
-                data[tested.numpy()], {parent: np.asarray(kind.decode(own.roll(1).numpy()))}
+                data[tested.numpy()], {parent: np.asarray(kind.decode(actual.roll(1).numpy()))}
             )[name]
         examples.append((f"{parent} of the\ncase to the left", edited[:_SHOWN]))
-        missed = miss(as_tensor(edited), parent, own.roll(1))
+        missed = miss(as_tensor(edited), parent, actual.roll(1))
         left = (missed - floor) / (unchanged - floor)
         message = (
             f"The judge's reading misses the value asked for by {missed:.3g}; by {floor:.3g} on "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import networkx as nx
@@ -21,7 +22,8 @@ from elsewise.checks.findings import (
 )
 from elsewise.data.kinds import Categorical
 from elsewise.errors import listing
-from elsewise.mechanisms.base import take
+from elsewise.mechanisms.base import drawing_from
+from elsewise.scm.engine.query import Query
 from elsewise.scm.engine.worlds import World
 from elsewise.scm.model import CausalModel
 
@@ -39,24 +41,35 @@ class Noises:
     seen: World
     noise: dict[str, np.ndarray]
     usable: dict[str, np.ndarray]
+    generator: torch.Generator
 
     @classmethod
-    def of(cls, model: CausalModel, seen: World) -> "Noises":
-        noise, usable = {}, {}
-        for name, mechanism in model.mechanisms.items():
-            if not mechanism.kind.is_array:
-                rows = seen.usable(name, mechanism.parent_kinds)
-                recovered = mechanism.sample_noise(len(rows))
-                if rows.any():
-                    recovered[rows] = mechanism.abduct(
-                        seen.values[name][rows], _parents(model, seen, name, rows)
-                    )
-                noise[name], usable[name] = recovered.reshape(len(rows), -1).numpy(), rows.numpy()
-        return cls(model, seen, noise, usable)
+    def of(
+        cls, model: CausalModel, query: Query, seen: World, generator: torch.Generator
+    ) -> "Noises":
+        scalars = [name for name, kind in model.kinds.items() if not kind.is_array]
+        parts: dict[str, list[torch.Tensor]] = {name: [] for name in scalars}
+        for batch in query.batches():
+            for name in scalars:
+                parts[name].append(batch.individuals[0].noise[name].reshape(len(batch.rows), -1))
+        noise = {name: torch.cat(parts[name]).numpy() for name in scalars}
+        mechanisms = model.mechanisms
+        usable = {
+            name: seen.usable(name, mechanisms[name].parent_kinds).numpy() for name in scalars
+        }
+        return cls(model, seen, noise, usable, generator)
+
+    @cached_property
+    def _rows_used(self) -> dict[str, int]:
+        return self.model.rows_used.to_dict()
+
+    def new(self, name: str, count: int) -> torch.Tensor:
+        """Draws from the prior."""
+        return drawing_from(self.generator, self.model.state.members[0][name].sample_noise, count)
 
     def effective_rows(self, name: str, rows: int) -> float:
         """A mechanism fitted on few rows misses a little even if it is of the right kind."""
-        trained = self.model.rows_used[name]
+        trained = self._rows_used[name]
         return rows * trained / (rows + trained) if trained else rows
 
 
@@ -72,7 +85,7 @@ def fit_findings(noises: Noises) -> Iterator[Finding]:
                 f"It needs {MIN_ROWS} usable rows, and has {rows.sum()}.",
             )
             continue
-        prior = noises.model.mechanisms[name].sample_noise(20_000).reshape(20_000, -1).numpy()
+        prior = noises.new(name, 20_000).reshape(20_000, -1).numpy()
         gap = float(
             np.max(stats.ks_2samp(noises.noise[name][rows], prior, method="asymp").statistic)
         )
@@ -93,13 +106,13 @@ def independence_findings(noises: Noises) -> Iterator[Finding]:
         results = {}
         for parent in parents:
             codes = noises.seen.values[parent].nan_to_num().numpy()
-            own = (
+            columns = (
                 _indicators(codes)
                 if isinstance(model.kinds[parent], Categorical)
                 else _features(codes[:, None])
             )
             results[parent] = _dependence(
-                noises, name, features[name], own, noises.usable[name], tests
+                noises, name, features[name], columns, noises.usable[name], tests
             )
         if results:
             worst = max(
@@ -140,13 +153,9 @@ def independence_findings(noises: Noises) -> Iterator[Finding]:
             f"Their noises are related, which suggests {cause}{way}.",
         )
     if passed := [strength for strength, verdict in pairs.values() if verdict == PASSED]:
-        yield _finding(
-            INDEPENDENCE,
-            f"{len(passed)} {'other ' * bool(flagged)}pair{'s' * (len(passed) > 1)} of noises",
-            max(passed),
-            PASSED,
-            "",
-        )
+        pair = "pairs" if len(passed) > 1 else "pair"
+        subject = f"{len(passed)} other {pair}" if flagged else f"{len(passed)} {pair}"
+        yield _finding(INDEPENDENCE, f"{subject} of noises", max(passed), PASSED, "")
 
 
 def invariance_findings(noises: Noises) -> Iterator[Finding]:
@@ -154,11 +163,13 @@ def invariance_findings(noises: Noises) -> Iterator[Finding]:
     for name, rows in noises.usable.items():
         others = targets.columns[targets[rows].any()]
         if others.size:
-            own, was_set = _features(noises.noise[name]), targets[others].to_numpy(float)
-            strength, verdict = _dependence(noises, name, own, was_set, rows, len(noises.usable))
+            columns, was_set = _features(noises.noise[name]), targets[others].to_numpy(float)
+            strength, verdict = _dependence(
+                noises, name, columns, was_set, rows, len(noises.usable)
+            )
             shifts = pd.Series(
                 [
-                    np.linalg.norm(own[rows & (column > 0)].mean(0) - own[rows].mean(0))
+                    np.linalg.norm(columns[rows & (column > 0)].mean(0) - columns[rows].mean(0))
                     for column in was_set.T
                 ],
                 others,
@@ -179,19 +190,15 @@ def _finding(check: str, subject: str, strength: float, verdict: str, problem: s
     return Finding(check, subject, verdict, strength, _LARGEST_DEPENDENCE, messages[verdict])
 
 
-def _parents(
-    model: CausalModel, seen: World, name: str, rows: torch.Tensor
-) -> dict[str, torch.Tensor]:
-    return take(
-        {parent: seen.values[parent] for parent in model.mechanisms[name].parent_kinds}, rows
-    )
-
-
 def _predictive_summary(noises: Noises, name: str, usable: torch.Tensor) -> str:
     mechanism = noises.model.mechanisms[name]
     rows = usable.nonzero()[: 200 if mechanism.is_heavy else 2000, 0]
-    value, parents = noises.seen.values[name][rows], _parents(noises.model, noises.seen, name, rows)
-    summary = f"Mean log density {mechanism.log_prob(value, parents).mean():.3g}."
+    value = noises.seen.values[name][rows]
+    parents = {parent: noises.seen.values[parent][rows] for parent in mechanism.parent_kinds}
+    log_prob = drawing_from(noises.generator, mechanism.log_prob, value, parents)
+    summary = f"Mean log density {log_prob.mean():.3g}."
+    if not parents:
+        return summary
     if mechanism.kind.has_labels:
         chances = torch.stack(
             [
@@ -204,15 +211,12 @@ def _predictive_summary(noises: Noises, name: str, usable: torch.Tensor) -> str:
         return summary + (
             f" Its parents predict it in {right:.0%} of rows; its commonest value has "
             f"{commonest:.0%}."
-        ) * bool(parents)
+        )
     draws = torch.stack(
-        [
-            mechanism.generate(mechanism.sample_noise(len(rows)), parents)
-            for _ in range(_PREDICTIVE_DRAWS)
-        ]
+        [mechanism.generate(noises.new(name, len(rows)), parents) for _ in range(_PREDICTIVE_DRAWS)]
     )
     explained = 1 - ((value - draws.mean(0)) ** 2 - draws.var(0) / len(draws)).mean() / value.var()
-    return summary + f" Its parents explain {explained:.0%} of its variance." * bool(parents)
+    return summary + f" Its parents explain {explained:.0%} of its variance."
 
 
 def _features(values: np.ndarray) -> np.ndarray:
@@ -229,10 +233,14 @@ def _indicators(codes: np.ndarray) -> np.ndarray:
 def _dependence(
     noises: Noises, name: str, first: np.ndarray, second: np.ndarray, rows: np.ndarray, tests: int
 ) -> tuple[float, str]:
-    """The largest canonical correlation, and a verdict that allows for the number of `tests`."""
+    """The largest canonical correlation, and a verdict that allows for the number of `tests`.
+
+    For independent sides of p and q columns, n Σρ² over the canonical correlations ρ is about χ²
+    with pq degrees of freedom (Pillai's trace).
+    """
     if rows.sum() < MIN_ROWS:
         return np.nan, UNTESTED
-    left, right = (linalg.orth(own[rows] - own[rows].mean(0), 1e-8) for own in (first, second))
+    left, right = (linalg.orth(side[rows] - side[rows].mean(0), 1e-8) for side in (first, second))
     if not left.size or not right.size:
         return np.nan, UNTESTED
     correlations = linalg.svdvals(left.T @ right)

@@ -11,14 +11,16 @@ import torch
 from elsewise.checks.findings import FLAGGED, Finding
 from elsewise.checks.images import check_array
 from elsewise.checks.noise import Noises, fit_findings, independence_findings, invariance_findings
-from elsewise.data.dataset import Data
-from elsewise.data.kinds import Image, Kind
-from elsewise.diagnostics import TrainingRowsWarning, warn
-from elsewise.randomness import numpy_generator, seeded
-from elsewise.scm.engine.worlds import Individuals, World
+from elsewise.data.dataset import Data, Dataset
+from elsewise.data.kinds import Kind
+from elsewise.diagnostics import Diagnostics, TrainingRowsWarning, recording, warn
+from elsewise.randomness import numpy_generator, torch_generator
+from elsewise.scm.engine.batch import observed_world
+from elsewise.scm.engine.query import Query
 from elsewise.scm.model import CausalModel, checked_cases
 
 _MAX_ROWS, _MAX_ARRAY_VALUES = 20_000, 2**26
+_SAMPLES = 4000
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Report:
         findings: One row a check: check, subject, verdict, figure, limit and message.
         assumptions: What the answers rest on that no data can test.
         includes_training_rows: Whether the model was fitted on some of these rows.
+        diagnostics: The warnings that checking gave.
     """
 
     findings: pd.DataFrame
@@ -39,13 +42,16 @@ class Report:
     observed: pd.DataFrame
     sampled: pd.DataFrame
     examples: dict[str, list[tuple[str, np.ndarray]]]
+    diagnostics: Diagnostics = ()
 
     @property
     def flagged(self) -> pd.DataFrame:
+        """The findings that failed."""
         return self.findings[self.findings["verdict"] == FLAGGED]
 
     @property
     def summary(self) -> str:
+        """How many checks passed, were flagged and went untested."""
         counts = self.findings["verdict"].value_counts()
         return (
             f"{len(self.findings)} checks: "
@@ -53,7 +59,13 @@ class Report:
         )
 
     def save(self, path: str | Path) -> None:
-        """Write one self-contained HTML page."""
+        """Write one self-contained HTML page.
+
+        Args:
+            path: Where to.
+
+        >>> ew.check(model, model.sample(300)).save("report.html")
+        """
         from elsewise.views.report import write_report
 
         write_report(self, path)
@@ -86,61 +98,79 @@ def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
     """Test a model's mechanisms on `data`, which should be rows that it was not fitted on.
 
     Of an ensemble or an average over graphs, it tests the first member: `model.mechanisms`.
+
+    Args:
+        model: A fitted model.
+        data: Held-out rows. Of very many, a random subset is used.
+        seed: Seeds the draws.
+
+    Returns:
+        A report, with `.findings`, `.flagged` and `.save`.
+
+    >>> ew.check(model, model.sample(300)).summary
+    '7 checks: 7 passed.'
     """
-    data = checked_cases(model, data)
+    with recording() as diagnostics:
+        report = _checked(model, checked_cases(model, data), seed)
+    report.diagnostics = tuple(diagnostics)
+    return report
+
+
+def _checked(model: CausalModel, data: Dataset, seed: int) -> Report:
     if includes_training_rows := model.state.was_fitted_on_some_of(data):
-        warn(
-            TrainingRowsWarning(
-                "The model was fitted on some of these rows, which flatters it. Check it on held-out "
-                "rows."
-            )
+        message = (
+            "The model was fitted on some of these rows, which flatters it. Check it on held-out "
+            "rows."
         )
-    most = min(
-        _MAX_ROWS,
-        _MAX_ARRAY_VALUES // sum(int(np.prod(kind.shape)) for kind in model.kinds.values()),
-    )
-    if len(data) > most:
-        data = data[np.sort(numpy_generator(seed).choice(len(data), most, replace=False))]
-    seen, examples = model._observed(data), {}
-    with seeded(seed, "check"):
-        with torch.no_grad():
-            noises = Noises.of(model, seen)
-            findings = [
-                *fit_findings(noises),
-                *independence_findings(noises),
-                *invariance_findings(noises),
-            ]
-        for name in (name for name, kind in model.kinds.items() if kind.is_array):
-            own = check_array(model, data, seen, name)
-            findings += own.findings
-            if isinstance(model.kinds[name], Image) and own.examples:
-                examples[name] = own.examples
+        warn(TrainingRowsWarning(message))
+    kinds, generator = model.kinds, torch_generator(seed, "check")
+    limit = min(_MAX_ROWS, _MAX_ARRAY_VALUES // sum(kind.size for kind in kinds.values()))
+    if len(data) > limit:
+        data = data[np.sort(numpy_generator(seed).choice(len(data), limit, replace=False))]
+    rows = model.with_readings(data)
+    seen, query = observed_world(rows, kinds), Query.about(model.state, rows, 1, seed, impute=False)
+    with torch.no_grad():
+        noises = Noises.of(model, query, seen, generator)
+        findings = [
+            *fit_findings(noises),
+            *independence_findings(noises),
+            *invariance_findings(noises),
+        ]
+    examples = {}
+    for name, kind in kinds.items():
+        if kind.is_array:
+            checks = check_array(model, data, seen, name, generator)
+            findings += checks.findings
+            if kind.spatial_axes and checks.examples:
+                examples[name] = checks.examples
     observed = pd.DataFrame({name: seen.values[name].numpy() for name in noises.noise})
     return Report(
         pd.DataFrame(findings, columns=Finding._fields),
         _assumptions(model),
         includes_training_rows,
         model.graph,
-        model.kinds,
+        kinds,
         observed,
-        _sampled_codes(model, seen, list(observed), seed),
+        _sampled_codes(query, list(observed)),
         examples,
     )
 
 
 @torch.no_grad()
-def _sampled_codes(model: CausalModel, seen: World, names: list[str], seed: int) -> pd.DataFrame:
+def _sampled_codes(query: Query, names: list[str]) -> pd.DataFrame:
     """New individuals under the same experiments as the rows seen."""
-    count = len(next(iter(seen.is_set.values())))
-    is_slow = any(model.mechanisms[name].is_heavy for name in names)
-    rows = torch.arange(count if is_slow else max(count, 4000)) % count
-    cases = Individuals(model.mechanisms, seen, torch.arange(count), count, seed).leading_to(*names)
-    world = cases.with_noises(rows, {}).under({}) if names else World()
-    return pd.DataFrame({name: world.values[name].numpy() for name in names})
+    is_slow = any(query.members[0][name].is_heavy for name in names)
+    copies = 1 if is_slow else max(1, _SAMPLES / len(query.index))
+    frames = []
+    for batch in query.batches():
+        entries = torch.arange(round(copies * len(batch.rows))) % len(batch.rows)
+        world = batch.individuals[0].leading_to(*names).with_noises(entries, {}).under({})
+        frames.append(pd.DataFrame({name: world.values[name].numpy() for name in names}))
+    return pd.concat(frames, ignore_index=True)
 
 
 def _assumptions(model: CausalModel) -> list[str]:
-    kinds = {kind.name for kind in model.kinds.values()}
+    kinds = model.kinds.values()
     assumptions = [
         "Each edge points the right way. A reversed edge between neighbours generally fits as "
         "well, and passes these checks.",
@@ -149,17 +179,17 @@ def _assumptions(model: CausalModel) -> list[str]:
         "Setting a variable changes nothing else directly, and the cases asked about are like "
         "those fitted on.",
     ]
-    if kinds - {"categorical", "image", "vector"}:
+    if any(kind.is_ordered and not kind.is_array for kind in kinds):
         assumptions.append(
             "A case keeps its rank: had a variable's parents been different, the case would sit "
             "at the same quantile of it."
         )
-    if "categorical" in kinds:
+    if any(not kind.is_ordered for kind in kinds):
         assumptions.append(
             "A category changes only towards one that became relatively likelier (Gumbel-max). "
             "Other couplings fit equally well."
         )
-    if kinds & {"image", "vector"}:
+    if any(kind.is_array for kind in kinds):
         assumptions.append(
             "What the network keeps of an image or vector, when its parents change, is what would "
             "really have stayed."

@@ -4,15 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Categorical, Kind, Real
-from elsewise.scm.engine.batch import Cohort, warn_of_low_sample_size
-from elsewise.scm.engine.extrapolation import Extrapolation
+from elsewise.data.kinds import Categorical, Kind, Real, missing_rows
+from elsewise.diagnostics import OutOfRangeWarning, recording, warn
 from elsewise.scm.engine.interventions import Do, Intervention
-from elsewise.scm.engine.worlds import World, is_missing
+from elsewise.scm.engine.query import Query, Scenario
 from elsewise.scm.model import CausalModel
 
 
@@ -39,53 +36,57 @@ class Case:
         inferred: The variables that the case does not give.
     """
 
-    @torch.no_grad()
     def __init__(self, model: CausalModel, row: Dataset, draws: int) -> None:
-        self.model, self.index, seen = model, row.index, model._observed(row)
-        self.inferred = [name for name in model.kinds if name not in row] + [
-            name for name in model.kinds if name in row and is_missing(seen.values[name]).all()
+        self.model, self.index, kinds = model, row.index, model.kinds
+        self.scalars = {name: kind for name, kind in kinds.items() if not kind.is_array}
+        self.arrays = {name: kind for name, kind in kinds.items() if kind.is_array}
+        seen = model.with_readings(row)
+        self.inferred = [name for name in kinds if name not in row] + [
+            name
+            for name, kind in kinds.items()
+            if name in row and missing_rows(kind.encode(name, seen[name])).all()
         ]
-        self.scalars = {name: kind for name, kind in model.kinds.items() if not kind.is_array}
-        cohort = Cohort.observed(model.state.members, seen, self.index, draws, seed=0)
-        warn_of_low_sample_size(cohort.effective_sample_size, self.index)
-        self._cohort = cohort.leading_to(*self.scalars)
-        factual = self._scalar_draws([part.under({}) for part in self._cohort.parts])
-        completed = World(seen.values | self._typical(factual), seen.is_set)
-        self._single = Cohort.observed(model.state.members, completed, self.index, 1, seed=0)
+        self._all_draws = Query.about(model.state, seen, draws, seed=0, wanted=self.scalars)
+        self._all_draws.keeps_batches = True
+        completed = Dataset(
+            pd.DataFrame(self._typical(self._scalar_draws(Scenario())), self.index),
+            arrays={name: seen[name] for name in self.arrays if name in seen},
+            intervened=seen.intervened.filter(items=list(kinds)),
+            kinds=self.scalars,
+        )
+        self._one_draw = Query.about(model.state, completed, 1, seed=0)
         self.factual = self.under({})
 
-    @torch.no_grad()
     def under(self, do: Do) -> Snapshot:
-        actions = self.model._actions(do, self.index)
-        worlds = [part.under(actions) for part in self._cohort.parts]
-        doubts = Extrapolation(self.model.state, actions, self.index)
-        doubts.note(self._cohort, worlds)
-        draws, arrays = self._scalar_draws(worlds), {}
-        if len(self.scalars) < len(self.model.kinds):
+        actions, arrays = self.model.parse_do(do, self.index), {}
+        with recording() as diagnostics:
+            draws = self._scalar_draws(Scenario(actions))
+        if self.arrays:
             pinned = {
-                name: Intervention(name, kind, np.asarray(kind.decode(code.numpy())), self.index)
-                for name, code in self._typical(draws).items()
-                for kind in [self.scalars[name]]
+                name: Intervention(name, self.scalars[name], values, self.index)
+                for name, values in self._typical(draws).items()
             }
-            world = self._single.parts[0].under({**actions, **pinned})
-            doubts.note(self._single, [world])
-            arrays = {
-                name: kind.decode(world.values[name].numpy())[0]
-                for name, kind in self.model.kinds.items()
-                if kind.is_array
-            }
-        doubts.warn()
-        return Snapshot(draws, arrays, frozenset(doubts.outside))
+            # The user did not set the pinned values, so their range is not warned of.
+            with recording(silent=True) as of_arrays:
+                ((_, _, (world,)),) = self._one_draw.worlds(Scenario({**actions, **pinned}))
+            for warning in of_arrays:
+                if self.arrays.keys() & warning.variables:
+                    warn(warning)
+            for name, kind in self.arrays.items():
+                arrays[name] = kind.decode(world.values[name].numpy())[0]
+        outside = [found for found in diagnostics if isinstance(found, OutOfRangeWarning)]
+        return Snapshot(draws, arrays, frozenset(found.variables[0] for found in outside))
 
-    def _scalar_draws(self, worlds: list[World]) -> dict[str, np.ndarray]:
-        return {
-            name: self._cohort.gather([world.values[name] for world in worlds]).numpy()
-            for name in self.scalars
-        }
+    def _scalar_draws(self, scenario: Scenario) -> dict[str, np.ndarray]:
+        draws = {name: np.empty((1, self._all_draws.draws)) for name in self.scalars}
+        for batch, _, worlds in self._all_draws.worlds(scenario):
+            for name, codes in draws.items():
+                codes[batch.place] = batch.values(name, worlds)
+        return {name: codes[0] for name, codes in draws.items()}
 
-    def _typical(self, draws: dict[str, np.ndarray]) -> dict[str, Tensor]:
+    def _typical(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {
-            name: torch.tensor([typical(kind, draws[name])], dtype=torch.float64)
+            name: np.asarray(kind.decode(np.array([typical(kind, draws[name])])))
             for name, kind in self.scalars.items()
         }
 

@@ -4,7 +4,6 @@ import functools
 import io
 import itertools
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,14 +14,15 @@ import pandas as pd
 
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Image, Kind
+from elsewise.diagnostics import recording
 from elsewise.errors import InputError
 from elsewise.explorer import pictures
 from elsewise.explorer.case import Case, Snapshot, comparison
 from elsewise.io.tables import table_text
 from elsewise.rendering.images import draw_images
 from elsewise.rendering.style import png
+from elsewise.scm.engine.batch import array_values
 from elsewise.scm.engine.interventions import Do
-from elsewise.scm.engine.query import array_values
 from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.scm.scm import SCM
 from elsewise.views.graphs import graph_positions
@@ -83,33 +83,33 @@ class Session:
     def upload(self, file_name: str, content: bytes) -> dict[str, Any]:
         if self.image is None:
             raise InputError("This model has no image, so it takes no uploads.")
-        with self._one_at_a_time() as doubts:
+        with self._one_at_a_time() as messages:
             pixels = pictures.uploaded(self.kinds[self.image], file_name, content)
             row = Dataset(pd.DataFrame(index=[file_name]), arrays={self.image: pixels[None]})
             self._uploads[case := next(self._upload_ids)] = row
             self._uploads.pop(case - _KEPT_UPLOADS, None)
-        return self._entry(case, row, 0) | {"warnings": doubts}
+        return self._entry(case, row, 0) | {"warnings": messages}
 
     def answer(self, case: int, do: Do, draws: int | None) -> dict[str, Any]:
-        own, after, doubts = self._asked(case, do, draws)
-        table = comparison(self.kinds, own.factual, after)
+        recovered, after, messages = self._asked(case, do, draws)
+        table = comparison(self.kinds, recovered.factual, after)
         return {
             "variables": {
                 name: row.dropna().to_dict() | {"outside": name in after.outside}
                 for name, row in table.iterrows()
             },
             "arrays": {
-                name: pictures.shown(self.kinds[name], own.factual.arrays[name], values)
+                name: pictures.shown(self.kinds[name], recovered.factual.arrays[name], values)
                 for name, values in after.arrays.items()
             },
-            "label": str(own.index[0]),
-            "inferred": own.inferred,
-            "warnings": doubts,
+            "label": str(recovered.index[0]),
+            "inferred": recovered.inferred,
+            "warnings": messages,
         }
 
     def export(self, case: int, do: Do, draws: int | None, ending: str) -> bytes:
-        own, after, _ = self._asked(case, do, draws)
-        before = own.factual
+        recovered, after, _ = self._asked(case, do, draws)
+        before = recovered.factual
         if ending == "csv":
             table = comparison(self.kinds, before, after)
             table.insert(0, "set", [do.get(name) is not None for name in table.index])
@@ -137,10 +137,10 @@ class Session:
     def _asked(self, case: int, do: Do, draws: int | None) -> tuple[Case, Snapshot, list[str]]:
         if draws is not None and not 1 <= draws <= self.most_draws:
             raise InputError(f"draws must lie between 1 and {self.most_draws}, not {draws}.")
-        with self._one_at_a_time() as doubts:
-            own, lasting = self._case(case, draws or self.usual_draws)
-            after = own.under(do)
-        return own, after, lasting + doubts
+        with self._one_at_a_time() as messages:
+            recovered, lasting = self._case(case, draws or self.usual_draws)
+            after = recovered.under(do)
+        return recovered, after, list(dict.fromkeys(lasting + messages))
 
     def _recovered(self, case: int, draws: int) -> tuple[Case, list[str]]:
         if not (0 <= case < len(self.data) or case in self._uploads):
@@ -149,14 +149,14 @@ class Session:
                 f"{_KEPT_UPLOADS} uploads are kept."
             )
         row = self._uploads[case] if case in self._uploads else self.data[case : case + 1]
-        with _gathered_warnings() as doubts:
-            return Case(self.model, row, draws), doubts
+        with _gathered_warnings() as messages:
+            return Case(self.model, row, draws), messages
 
     @contextmanager
     def _one_at_a_time(self) -> Iterator[list[str]]:
-        # Seeds and warning filters belong to the whole process.
-        with self._lock, _gathered_warnings() as doubts:
-            yield doubts
+        # Requests share the kept cases and uploads.
+        with self._lock, _gathered_warnings() as messages:
+            yield messages
 
     def _entry(self, case: int, data: Dataset, row: int) -> dict[str, Any]:
         entry: dict[str, Any] = {"id": case, "label": str(data.index[row]), "thumbnail": None}
@@ -183,8 +183,6 @@ class Session:
 def _gathered_warnings() -> Iterator[list[str]]:
     """The list is filled on leaving."""
     messages: list[str] = []
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+    with recording(silent=True) as diagnostics:
         yield messages
-    messages += dict.fromkeys(
-        str(own.message) for own in caught if issubclass(own.category, UserWarning)
-    )
+    messages += [warning.message for warning in diagnostics]

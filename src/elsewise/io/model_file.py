@@ -1,5 +1,6 @@
 """The one file format: safetensors, with a versioned JSON description."""
 
+import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ import safetensors.numpy
 from elsewise.errors import InputError
 from elsewise.io.files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -41,7 +42,8 @@ class Saved:
 def write_saved(path: str | Path, saved: Saved) -> None:
     description = json.dumps({"format": FORMAT_VERSION, **saved.description}, allow_nan=False)
     arrays = {key: np.asarray(array, order="C") for key, array in saved.arrays.items()}
-    write_atomically(Path(path), safetensors.numpy.save(arrays, {"elsewise": description}))
+    metadata = {"elsewise": description, "sha256": _checksum(description, arrays)}
+    write_atomically(Path(path), safetensors.numpy.save(arrays, metadata))
 
 
 def read_saved(path: str | Path) -> Saved:
@@ -49,7 +51,8 @@ def read_saved(path: str | Path) -> Saved:
         raise InputError(f"There is no model file {path}. Check the path.")
     try:
         with safetensors.safe_open(path, "np") as file:
-            description = json.loads((file.metadata() or {})["elsewise"])
+            metadata = file.metadata() or {}
+            description = json.loads(metadata["elsewise"])
             version = int(description["format"])
             arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
@@ -61,4 +64,17 @@ def read_saved(path: str | Path) -> Saved:
             f"{path} has format version {version}, newer than this Elsewise reads "
             f"({FORMAT_VERSION}). Upgrade Elsewise."
         )
+    has_checksum = version != 1 or "sha256" in metadata
+    if has_checksum and metadata.get("sha256") != _checksum(metadata["elsewise"], arrays):
+        raise InputError(
+            f"{path} is damaged: its content does not match its checksum. Copy or save it again."
+        )
     return Saved(description, arrays)
+
+
+def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(description.encode())
+    for key, array in sorted(arrays.items()):
+        digest.update(json.dumps([key, array.dtype.name, array.shape]).encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,23 +1,35 @@
-"""How each variable follows from its parents and its own noise."""
+"""How each variable follows from its parents and its own noise, and what your own would need."""
 
+from elsewise.data.kinds import Kind
+from elsewise.data.rows import Rows
 from elsewise.mechanisms.array.autoencoder import ConditionalVAE
 from elsewise.mechanisms.array.coupling_flow import CouplingFlow
 from elsewise.mechanisms.array.flow_matching import FlowMatching
 from elsewise.mechanisms.base import Mechanism
 from elsewise.mechanisms.linear import LinearGaussian
+from elsewise.mechanisms.registry import register
+from elsewise.mechanisms.scalar.additive_noise import AdditiveNoise
 from elsewise.mechanisms.scalar.discrete import CountSteps, GumbelMax, OrderedSteps
 from elsewise.mechanisms.scalar.function import Function
 from elsewise.mechanisms.scalar.spline_flow import SplineFlow
+from elsewise.networks.features import ParentFeatures
+from elsewise.training.stage import Stage
 
 __all__ = [
+    "AdditiveNoise",
     "ConditionalVAE",
     "CountSteps",
     "CouplingFlow",
     "FlowMatching",
     "Function",
     "GumbelMax",
+    "Kind",
     "LinearGaussian",
     "Mechanism",
     "OrderedSteps",
+    "ParentFeatures",
+    "Rows",
     "SplineFlow",
+    "Stage",
+    "register",
 ]

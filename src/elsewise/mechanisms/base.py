@@ -1,184 +1,217 @@
 """The protocol that every mechanism follows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, ClassVar, Self
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from elsewise.data.kinds import Kind
-from elsewise.mechanisms.scalar.transforms import normal_log_density
+from elsewise.data.rows import Parents, Rows, as_tensor, take
+from elsewise.errors import InputError
+from elsewise.networks.transforms import normal_log_density
+from elsewise.randomness import as_global
+from elsewise.training.stage import Stage
 
-Parents = Mapping[str, Tensor]
-"""Name to codes: float64 of shape (n,) for scalars, the user's own layout and range for arrays."""
+# Users' mechanisms may import any of these from here.
+__all__ = ["Kind", "Mechanism", "Parents", "Rows", "Stage", "as_tensor", "take"]
 
-Autocast = Callable[[], AbstractContextManager[Any]]
+Result = TypeVar("Result")
+Likelihood = Callable[..., Tensor]
 
-
-def as_tensor(codes: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.array(codes, dtype=np.result_type(codes.dtype, np.float32)))
-
-
-def take(parents: Parents, rows: Any) -> dict[str, Tensor]:
-    return {name: value[rows] for name, value in parents.items()}
-
-
-@dataclass
-class Rows:
-    """Some rows of one variable and its parents. Columns are copied only when they are used."""
-
-    column: np.ndarray
-    parent_columns: Mapping[str, np.ndarray]
-    positions: np.ndarray
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-
-    @cached_property
-    def value(self) -> Tensor:
-        return as_tensor(self.column[self.positions]).to(self.device)
-
-    @cached_property
-    def parents(self) -> dict[str, Tensor]:
-        return {name: self.parent(name) for name in self.parent_columns}
-
-    def parent(self, name: str) -> Tensor:
-        return as_tensor(self.parent_columns[name][self.positions]).to(self.device)
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def __getitem__(self, rows: Any) -> "Rows":
-        return replace(self, positions=self.positions[rows])
-
-    def __add__(self, other: "Rows") -> "Rows":
-        return replace(self, positions=np.concatenate([self.positions, other.positions]))
-
-    def at_most(self, count: int) -> "Rows":
-        """An evenly spread subset."""
-        return self[np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)]
-
-    def batches(self, size: int) -> Iterator["Rows"]:
-        return (self[start : start + size] for start in range(0, len(self), size))
-
-
-@dataclass
-class Stage:
-    """One run of gradient descent, for the trainer to carry out.
-
-    Attributes:
-        loss: One figure a row.
-        steps: The budget when there is no time limit.
-        matrices: Hidden weight matrices, which get orthogonalised (Muon) updates.
-        share: Of the mechanism's time, relative to its other stages.
-        heavy: A network that gains from an accelerator and from any time that the user allows.
-        must_prove: Undo the stage unless it clearly lowers the held-out loss.
-        criterion: What to judge held-out rows by, if not `loss`.
-        prepare: Makes the rows to train on and to hold out, from the real ones. It is also given
-            the steps, the stage's deadline, and the context for fast arithmetic.
-        conclude: Sets what later stages need, from held-out rows and before a deadline.
-    """
-
-    loss: Callable[[Rows], Tensor]
-    module: nn.Module
-    steps: int
-    batch_size: int
-    learning_rate: float
-    matrices: Sequence[Tensor] = ()
-    share: float = 1.0
-    heavy: bool = False
-    must_prove: bool = False
-    criterion: Callable[[Rows], Tensor] | None = None
-    prepare: Callable[[Rows, Rows, int, float, Autocast], tuple[Rows, Rows]] | None = None
-    conclude: Callable[[Rows, float], None] | None = None
+_RELEASED_NAMES = {"edit_directly": "carry", "can_edit_directly": "can_carry"}
 
 
 class Mechanism(nn.Module):
-    """How one variable follows from its parents and its own noise.
+    """One variable's structural equation: value = f(parents, noise).
 
-    The constructor takes settings only, and hands them all on to this one.
-    `build` makes the parameters once the kinds are known;
-    the trainer then calls `start`, runs each of `stages`, and calls `finish`.
+    A subclass lists its `kinds`, makes its weights in `build`, fits them in `start`, and writes
+    three methods: `generate`, `abduct` and `log_prob`. Every other member has a default that
+    suits a scalar whose noise is one standard normal. docs/architecture.md works one through.
+
+    Values and parents are tensors of codes (see `Kind`), with one entry a row. A method that
+    draws random numbers may take `generator` and pass it to PyTorch. If it leaves that argument
+    out, PyTorch's global generator is seeded for it.
+
+    Args:
+        settings: What the subclass's constructor was given. They are saved with the weights.
+
+    >>> class Shifted(ew.mechanisms.Mechanism):
+    ...     kinds = ("real",)
+    ...     def generate(self, noise, parents):
+    ...         return parents["age"] / 10 + noise
+    ...     def abduct(self, value, parents):
+    ...         return value - parents["age"] / 10
+    ...     def log_prob(self, value, parents):
+    ...         return self.noise_log_prob(self.abduct(value, parents))
+    >>> scm = ew.SCM("age -> dose", {"dose": Shifted()}).fit(patients)
+    >>> scm.counterfactual(pd.DataFrame({"age": [50.0], "dose": [6.0]}), {"age": 60})["dose"]
+    array([7.])
     """
 
     kinds: ClassVar[tuple[str, ...]] = ()
-    """The kinds that it can model. A guessed numeric kind gives way to the first."""
+    """The names of the kinds that it can model. A guessed numeric kind gives way to the first."""
 
     density_caveat: ClassVar[str | None] = None
     """What `log_prob` is, where it is not exact."""
+
+    _constructor_call: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        # Noted here, so that a constructor which keeps a setting to itself cannot lose it.
+        mechanism = super().__new__(cls)
+        vars(mechanism)["_constructor_call"] = arguments, options
+        return mechanism
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = settings
 
-    def unfitted(self) -> Self:
-        return type(self)(**self.settings)
+    def __init_subclass__(cls) -> None:
+        """Two members were released under other names. A subclass may write either."""
+        for name, released in _RELEASED_NAMES.items():
+            if released in vars(cls):
+                setattr(cls, name, vars(cls)[released])
+            elif name in vars(cls):
+                setattr(cls, released, vars(cls)[name])
+
+    # What a subclass writes.
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
+        """Make every parameter and buffer, with shapes that follow from the kinds alone.
+
+        Call this one first. It keeps the variable's `name`, its `kind`, and the kind of each of
+        its `parents` as `self.name`, `self.kind` and `self.parent_kinds`.
+        """
         self.name, self.kind, self.parent_kinds = name, kind, dict(parents)
+
+    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+        """Fit whatever needs no gradient descent.
+
+        `train` and `held_out` are the rows, split. `deadline` is when its share of a time limit
+        ends, on `time.monotonic`; a fit that ignores it can be repeated exactly.
+        """
+
+    def generate(self, noise: Tensor, parents: Parents) -> Tensor:
+        """The value that `noise` gives with `parents`."""
+        raise NotImplementedError
+
+    def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
+        """Noise that gives `value` with `parents`. Where several would, `generator` draws one."""
+        raise NotImplementedError
+
+    def log_prob(
+        self, value: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
+        """The log density, or mass, of `value` given `parents`. An estimate uses `generator`."""
+        raise NotImplementedError
+
+    # For noise that is not one standard normal.
+
+    def sample_noise(self, count: int, generator: Generator | None = None) -> Tensor:
+        """`count` draws of the noise from `generator`."""
+        return torch.randn(count, dtype=torch.float64, generator=generator)
+
+    def noise_log_prob(self, noise: Tensor) -> Tensor:
+        """The log density of each row of `noise`."""
+        return normal_log_density(noise).reshape(len(noise), -1).sum(1)
+
+    def quantile(
+        self, normal: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
+        """A new value given `parents`, steered by one standard `normal` a row.
+
+        Missing values are inferred by searching over that normal. A mechanism that cannot be
+        steered draws its noise from `generator` instead.
+        """
+        return self.generate(normal, parents)
+
+    def is_ambiguous(self, value: Tensor, parents: Parents) -> Tensor:
+        """True in the rows where several noises give `value` with `parents`."""
+        return torch.zeros(len(value), dtype=torch.bool)
+
+    # For fitting.
 
     @property
     def is_heavy(self) -> bool:
+        """Whether its fit takes a large share of a time limit."""
         return any(kind.is_array for kind in (self.kind, *self.parent_kinds.values()))
 
     def check_rows(self, rows: Rows) -> None:
-        """Refuse rows that it cannot learn from, before any mechanism trains."""
-
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
-        """Set what needs no gradient descent. `deadline` is on the `time.monotonic` clock."""
+        """Raise `InputError` if it cannot learn from `rows`. This comes before any training."""
 
     def stages(self, rows: int) -> list[Stage]:
+        """The runs of gradient descent that follow `start`, for this many training `rows`."""
         return []
 
+    def loss(self, rows: Rows) -> Tensor:
+        """The negative log density of each of `rows`, for a `Stage` to minimise."""
+        return -drawing_from(rows.generator, self.log_prob, rows.value, rows.parents)
+
     def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
-        """Set what depends on the trained networks."""
+        """Fit what needs the trained networks, given `train`, `held_out` and `deadline`."""
 
     def refit(self, rows: Rows) -> None:
-        """Move a fitted mechanism to a resample of its rows. Heavy ones are trained anew."""
+        """Move a fitted copy to `rows`, a bootstrap resample, to make a member of an ensemble.
 
-    def sample_noise(self, count: int) -> Tensor:
-        return torch.randn(count, dtype=torch.float64)
+        This is only a shortcut. Without it, each member is fitted from scratch.
+        """
 
-    def noise_log_prob(self, noise: Tensor) -> Tensor:
-        return normal_log_density(noise).reshape(len(noise), -1).sum(1)
+    def unfitted(self) -> Self:
+        """A new mechanism with the same settings."""
+        arguments, options = self._constructor_call
+        return type(self)(*arguments, **options)
 
-    def generate(self, noise: Tensor, parents: Parents) -> Tensor:
-        raise NotImplementedError
-
-    def quantile(self, normal: Tensor, parents: Parents) -> Tensor:
-        """A fresh value, steered by one standard normal a row, for inference to search over."""
-        return self.generate(normal, parents)
-
-    def abduct(self, value: Tensor, parents: Parents) -> Tensor:
-        """Noise that gives `value` from `parents`: a posterior draw where several would."""
-        raise NotImplementedError
+    # Shortcuts for queries.
 
     @property
-    def can_carry(self) -> bool:
+    def can_edit_directly(self) -> bool:
+        """Whether counterfactuals should call `edit_directly`."""
         return False
 
-    def carry(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
-        """A shortcut for `abduct` and then `generate`. It is used only if `can_carry`."""
+    def edit_directly(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
+        """What `value`, seen with `parents`, would be with `new_parents`, without its noise."""
         raise NotImplementedError
 
-    def is_ambiguous(self, value: Tensor, parents: Parents) -> Tensor:
-        """The rows where `abduct` has to draw."""
-        return torch.zeros(len(value), dtype=torch.bool)
+    can_carry, carry = can_edit_directly, edit_directly
 
-    def log_prob(self, value: Tensor, parents: Parents) -> Tensor:
-        raise NotImplementedError
+    def evidence(self, value: Tensor) -> Likelihood:
+        """What `value` tells of missing parents, as a function `(rows, parents)`.
 
-    def loss(self, rows: Rows) -> Tensor:
-        return -self.log_prob(rows.value, rows.parents)
+        That gives the log likelihood of candidate parents for some rows, up to a constant.
+        """
 
-    def evidence(self, value: Tensor) -> Callable[[Tensor, Parents], Tensor]:
-        """The log likelihood of candidate parents for some of `value`'s rows, up to a constant."""
-        return lambda rows, parents: self.log_prob(value[rows], parents)
+        def likelihood(
+            rows: Tensor, parents: Parents, generator: Generator | None = None
+        ) -> Tensor:
+            return drawing_from(generator, self.log_prob, value[rows], parents)
+
+        return likelihood
+
+    # For files.
+
+    @classmethod
+    def migrate(
+        cls, version: int, settings: dict[str, Any], weights: dict[str, Tensor]
+    ) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """The `settings` and `weights` that `version` saved, as the next version would save them.
+
+        `load` calls it once for each version between the file's and the one in `register`.
+        """
+        raise InputError(
+            f"The file holds version {version} of {cls.__name__}, which has no `migrate` for it. "
+            "Write one, or load the file with that version of the class."
+        )
 
 
-def clearly_lower(losses: Tensor, baseline: Tensor, standard_errors: float = 2.5) -> bool:
-    """A paired test on per-row losses."""
-    gain = (baseline - losses).double()
-    return len(gain) > 2 and bool(gain.mean() > standard_errors * gain.std() / len(gain) ** 0.5)
+def drawing_from(
+    generator: Generator | None, method: Callable[..., Result], *arguments: Any
+) -> Result:
+    """Call a mechanism's method so that it draws from `generator`, whether or not it takes one."""
+    if generator is None:
+        return method(*arguments)
+    if "generator" in inspect.signature(method).parameters:
+        return method(*arguments, generator=generator)
+    with as_global(generator):
+        return method(*arguments)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from elsewise.randomness import as_global
+
 
 def is_distribution(candidate: object) -> bool:
     return isinstance(candidate, torch.distributions.Distribution) or hasattr(candidate, "rvs")
@@ -27,12 +29,13 @@ class UserDistribution:
     def is_discrete(self) -> bool:
         return self.source.support.is_discrete if self.is_torch else hasattr(self.source, "pmf")
 
-    def sample(self, *shape: int) -> np.ndarray:
-        """Of shape `shape + self.shape`, seeded from PyTorch's generator."""
+    def sample(self, count: int, generator: torch.Generator | None) -> np.ndarray:
+        """Of shape `(count, *self.shape)`."""
         if self.is_torch:
-            return self.source.sample(shape).double().numpy()
-        generator = np.random.default_rng(int(torch.randint(2**62, ())))
-        return np.asarray(self.source.rvs(size=shape + self.shape, random_state=generator), float)
+            with as_global(generator):
+                return self.source.sample((count,)).double().numpy()
+        state = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
+        return np.asarray(self.source.rvs(size=(count, *self.shape), random_state=state), float)
 
     def support(self) -> tuple[float, float]:
         if not self.is_torch:

@@ -7,29 +7,21 @@ from torch import Tensor, nn
 
 from elsewise.data.kinds import Kind, Vector
 from elsewise.networks.encoders import ArrayScaling
+from elsewise.networks.least_squares import least_squares, with_intercept
 
 _EXPLAINED_BRIGHTNESS, _EXPLAINED_POSE = 0.8, 0.7
 _EMPTY_BORDER = 0.1
 
 
-def _with_intercept(x: Tensor) -> Tensor:
-    return torch.cat([x.new_ones(len(x), 1), x], 1)
-
-
-def _least_squares(x: Tensor, y: Tensor) -> Tensor:
-    design = _with_intercept(x)
-    return torch.linalg.pinv(design.T @ design, hermitian=True, rtol=1e-10) @ design.T @ y.double()
-
-
 def _explaining(x: Tensor, y: Tensor, share: float) -> Tensor:
     """Least-squares weights for the columns of `y` that they explain well; zeros elsewhere."""
-    weights = _least_squares(x, y)
-    return weights * ((y - _with_intercept(x) @ weights).var(0) < (1 - share) * y.var(0))
+    weights = least_squares(with_intercept(x), y)
+    return weights * ((y - with_intercept(x) @ weights).var(0) < (1 - share) * y.var(0))
 
 
 def _centred_axis(images: Tensor, axis: int) -> Tensor:
     size = images.shape[axis]
-    return torch.arange(size, device=images.device) - (size - 1) / 2
+    return torch.arange(size, dtype=torch.float32, device=images.device) - (size - 1) / 2
 
 
 def _poses(images: Tensor) -> Tensor:
@@ -46,7 +38,7 @@ def _poses(images: Tensor) -> Tensor:
 
 def _shifted(images: Tensor, distance: Tensor, axis: int) -> Tensor:
     """Sinc interpolation round a circle, which loses nothing: the opposite shift undoes it."""
-    frequencies = torch.fft.rfftfreq(images.shape[axis], device=images.device)
+    frequencies = torch.fft.rfftfreq(images.shape[axis], dtype=torch.float32, device=images.device)
     frequencies = frequencies.where(frequencies < 0.5, 0).view(-1, *[1] * (3 - axis))
     turn = torch.exp(-2j * math.pi * frequencies * distance.float())
     return torch.fft.irfft(
@@ -83,8 +75,8 @@ class ConditionalScaling(nn.Module):
         if len(x) < 5 * len(self.weights):
             return
         if self.is_vector:
-            self.weights = _least_squares(x, scaled)
-            self.leftover = (scaled - _with_intercept(x) @ self.weights).std(0).clamp(min=1e-5)
+            self.weights = least_squares(with_intercept(x), scaled)
+            self.leftover = (scaled - with_intercept(x) @ self.weights).std(0).clamp(min=1e-5)
             return
         size = scaled.abs().flatten(1)
         foreground = size.where(size >= size.amax(1, keepdim=True) / 10, math.nan)
@@ -119,12 +111,12 @@ class ConditionalScaling(nn.Module):
         return -log_spread.expand(len(x), *self.scaling.shape).flatten(1).sum(1)
 
     def _affine(self, x: Tensor) -> tuple[Tensor | float, Tensor]:
-        trend = _with_intercept(x) @ self.weights
+        trend = with_intercept(x) @ self.weights
         if self.is_vector:
             return trend, self.leftover
         return 0.0, trend.clamp(self.limits[0], self.limits[1])[..., None, None]
 
     def _displacements(self, images: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """Of each image downwards, and of each of its rows to the right."""
-        down, right, lean = (_with_intercept(x) @ self.pose).T[..., None, None, None]
+        down, right, lean = (with_intercept(x) @ self.pose).T[..., None, None, None]
         return down, right + lean * _centred_axis(images, 2)[:, None]

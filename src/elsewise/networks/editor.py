@@ -24,10 +24,10 @@ class Editor(nn.Module):
 
     def start_from(self, network: nn.Module, landmarks: nn.Module) -> None:
         """Take over a generator's layers, all but its head, which stays at zero."""
-        body = {key: own for key, own in network.state_dict().items() if "head" not in key}
+        body = {key: weight for key, weight in network.state_dict().items() if "head" not in key}
         self.network.load_state_dict(body, strict=False)
-        for own in (self.before, self.after):
-            own.load_state_dict(landmarks.state_dict())
+        for copy in (self.before, self.after):
+            copy.load_state_dict(landmarks.state_dict())
 
     def forward(self, image: Tensor, old: Tensor, new: Tensor) -> Tensor:
         step = (new - old) * self.log_weights.exp()

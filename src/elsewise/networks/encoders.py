@@ -11,14 +11,9 @@ from elsewise.data.kinds import Kind, Vector
 _CHUNK_VALUES = 2**18
 
 
-def network_shape(kind: Kind) -> tuple[int, ...]:
-    """(D,) for a vector, (C, H, W) for an image."""
-    return kind.shape if isinstance(kind, Vector) else (math.prod(kind.shape[2:]), *kind.shape[:2])
-
-
 def rows_per_chunk(kind: Kind) -> int:
     """How many entries to push through a network at once, to bound memory."""
-    return min(4096, max(1, _CHUNK_VALUES // math.prod(kind.shape)))
+    return min(4096, max(1, _CHUNK_VALUES // kind.size))
 
 
 def perceptron(inputs: int, width: int, outputs: int, *, zero: bool = False) -> nn.Sequential:
@@ -57,7 +52,7 @@ class ArrayScaling(nn.Module):
 
     def __init__(self, kind: Kind) -> None:
         super().__init__()
-        self.kind, self.shape = kind, network_shape(kind)
+        self.kind, self.shape = kind, kind.channels_first_shape
         size = self.shape[:1] + (1,) * (len(self.shape) - 1)
         self.register_buffer("centre", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("spread", torch.ones(size, dtype=torch.float64))

@@ -7,7 +7,7 @@ With a hundred or so weights, Levenberg-Marquardt converges in tens of steps, an
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 _WEIGHT_BUDGET = 320
 _CHUNK = 32_768
@@ -41,16 +41,16 @@ class RegressionNetwork(nn.Module):
     def is_bent(self) -> bool:
         return bool(self.weights[1 + self.inputs :].any())
 
-    def bend(self, x: Tensor) -> None:
+    def bend(self, x: Tensor, generator: Generator | None) -> None:
         """Switch on the curved terms, with the hidden units spread over where the rows lie."""
         low, self.median, high = x.quantile(x.new_tensor([0.16, 0.5, 0.84]), dim=0)
         self.width = torch.where(high > low, (high - low).clamp(min=0.2), 2.0)
         self.limits = torch.stack([x.amin(0), x.amax(0)])
         _, _, outer, offset, _, inner = self.weights.split(self.sizes)
-        inner.normal_(0, 1 / self.inputs**0.5)
-        anchors = self._warped(x[torch.randint(len(x), (self.units,))])
+        inner.normal_(0, 1 / self.inputs**0.5, generator=generator)
+        anchors = self._warped(x[torch.randint(len(x), (self.units,), generator=generator)])
         offset.copy_(-(inner.view(self.units, -1) * anchors).sum(1))
-        outer.normal_(0, 0.01)
+        outer.normal_(0, 0.01, generator=generator)
         self.precisions[self.first_shrunk :] = 1.0
 
     def forward(self, x: Tensor) -> Tensor:
@@ -79,8 +79,8 @@ class RegressionNetwork(nn.Module):
     def prior_groups(self) -> Tensor:
         """Weights that share a precision. Each input has its own, so that idle ones fade."""
         shared = torch.repeat_interleave(torch.arange(4), torch.tensor(self.sizes[:4]))
-        own = torch.arange(self.inputs)
-        return torch.cat([shared, 4 + own, 4 + self.inputs + own.repeat(self.units)])
+        by_input = torch.arange(self.inputs)
+        return torch.cat([shared, 4 + by_input, 4 + self.inputs + by_input.repeat(self.units)])
 
     def _squares(self, x: Tensor) -> Tensor:
         inside = x.clamp(self.limits[0], self.limits[1])
@@ -139,6 +139,13 @@ class GaussNewton:
     def _weigh_evidence(
         self, hessian: Tensor, weights: Tensor, precisions: Tensor, adapt: bool
     ) -> None:
+        """Laplace's approximation, with H the Hessian of the loss and A = diag(precisions):
+
+            Occam factor = (log|H + A| − log|A| + wᵀAw) / 2
+
+        A group's precision moves towards Σγ / Σw², where γᵢ = 1 − Aᵢᵢ(H + A)⁻¹ᵢᵢ is how far the
+        rows determine weight i (MacKay 1992).
+        """
         factor, failed = torch.linalg.cholesky_ex(hessian + torch.diag(precisions))
         if failed:
             return

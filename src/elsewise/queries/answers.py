@@ -1,27 +1,50 @@
 """What a question returns."""
 
+import functools
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ParamSpec
 
 import numpy as np
 import pandas as pd
+
+from elsewise.diagnostics import Diagnostics, recording
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _REPLICATES = 4000
 
+Arguments = ParamSpec("Arguments")
+
 
 @dataclass
 class Answer:
-    """`table` has the columns estimate, low and high; low to high holds the truth at `level`."""
+    """The answer to a question.
+
+    Attributes:
+        title: The question, in words.
+        table: With the columns estimate, low and high.
+        level: The probability that the truth lies between low and high.
+        is_curve: Whether the table's rows are points along one quantity.
+        diagnostics: The warnings that answering gave.
+    """
 
     title: str
     table: pd.DataFrame
     level: float
     is_curve: bool = False
+    diagnostics: Diagnostics = ()
 
     def plot(self) -> "Figure":
+        """Draw the estimates with their intervals.
+
+        Returns:
+            A Matplotlib figure.
+
+        >>> ew.dose_response(model, patients, "pressure", "dose").plot().savefig("curve.png")
+        """
         from elsewise.views.answers import draw_answer
 
         return draw_answer(self.title, self.table, self.level, self.is_curve)
@@ -34,6 +57,17 @@ class Answer:
         from elsewise.views.answers import answer_html
 
         return answer_html(self.title, self.table, self.plot())
+
+
+def with_diagnostics(question: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    @functools.wraps(question)
+    def asked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Answer:
+        with recording() as diagnostics:
+            answer = question(*arguments, **options)
+        answer.diagnostics = tuple(diagnostics)
+        return answer
+
+    return asked
 
 
 def interval(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
@@ -52,6 +86,6 @@ def population_mean(
         return dict.fromkeys(("estimate", "low", "high"), np.nan)
     means = values.mean(0, where=among)
     errors = np.sqrt(values.var(0, where=among) / np.maximum(among.sum(0) - 1, 1))
-    normal = np.random.default_rng(0).normal(size=(-(-_REPLICATES // len(means)), len(means)))
+    normal = np.random.default_rng(0).normal(size=(math.ceil(_REPLICATES / len(means)), len(means)))
     ends = interval((means + errors * np.concatenate([normal, -normal])).ravel(), level)
     return {name: float(value) for name, value in ends.items()}

@@ -7,11 +7,12 @@ import pandas as pd
 
 from elsewise.data.dataset import Data
 from elsewise.errors import InputError
-from elsewise.queries.answers import Answer, population_mean
+from elsewise.queries.answers import Answer, population_mean, with_diagnostics
 from elsewise.queries.outcomes import Outcomes
 from elsewise.scm.model import CausalModel
 
 
+@with_diagnostics
 def probabilities_of_causation(
     model: CausalModel,
     data: Data,
@@ -33,6 +34,27 @@ def probabilities_of_causation(
 
     An estimate rests on how the mechanism couples the two worlds, which no data can test.
     `lower_bound` and `upper_bound` hold under any coupling.
+
+    Args:
+        model: A fitted model.
+        data: The cases to ask about. Missing values are inferred.
+        outcome: The variable to look at.
+        treatment: A categorical or ordinal variable.
+        treated: Its label under treatment.
+        control: Its label without.
+        event: Turns the outcome into a number: a label to count, or a function of its values.
+        draws: How many for each case. By default up to 200, and fewer for large data.
+        level: The probability that an interval holds the truth.
+        seed: Seeds the draws.
+
+    Returns:
+        An answer whose table has those three rows, and the bounds as two further columns.
+
+    >>> answer = ew.probabilities_of_causation(
+    ...     model, patients, "pressure", "treated", event=lambda pressure: pressure < 110
+    ... )
+    >>> list(answer.table.index)
+    ['necessity', 'sufficiency', 'both']
     """
     outcomes = Outcomes(model, data, outcome, event, draws, level, seed, also=[treatment])
     if not model.kinds[treatment].has_labels:
@@ -40,17 +62,14 @@ def probabilities_of_causation(
             f"{treatment!r} is {model.kinds[treatment]}, but the treatment must be categorical or "
             "ordinal."
         )
-    with_it, without = outcomes.under({treatment: treated}), outcomes.under({treatment: control})
+    observed = outcomes.scenario(None)
+    arms = [outcomes.scenario({treatment: label}) for label in (treated, control)]
+    received, with_it, without = outcomes.under([observed, *arms], codes_of={observed: treatment})
     if not np.isin([with_it, without], (0, 1)).all():
         raise InputError(
             f"{outcome!r} is not yes or no. Say what counts with event=: a label, or a function "
             "such as lambda y: y > 0."
         )
-    received = (
-        outcomes.cohort.gather([world.values[treatment] for world in outcomes.worlds(None)])
-        .numpy()
-        .reshape(with_it.shape)
-    )
     is_treated, is_control = (
         received == code for code in model.kinds[treatment].encode(treatment, [treated, control])
     )

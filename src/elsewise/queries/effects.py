@@ -1,6 +1,5 @@
 """Average, conditional and individual effects, and dose-response curves."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Data, Dataset
-from elsewise.diagnostics import ExtrapolationWarning, warn
 from elsewise.errors import InputError, check_known
 from elsewise.io.graphs import GraphLike
-from elsewise.queries.answers import Answer, interval, population_mean
+from elsewise.queries.answers import Answer, interval, population_mean, with_diagnostics
 from elsewise.queries.outcomes import Outcomes, described
 from elsewise.scm.engine.interventions import Do
 from elsewise.scm.model import CausalModel
@@ -19,6 +17,7 @@ from elsewise.scm.model import CausalModel
 _CURVE_POINTS = 15
 
 
+@with_diagnostics
 def effect(
     model: CausalModel,
     data: Data,
@@ -36,10 +35,24 @@ def effect(
     """The mean of `outcome` under `do`, less its mean under `versus`, over the cases in `data`.
 
     Args:
-        versus: By default, the cases as observed.
+        model: A fitted model.
+        data: The cases to ask about. Missing values are inferred.
+        outcome: The variable to look at.
+        do: The intervention, as in `counterfactual`.
+        versus: The one to compare it with. By default, the cases as observed.
         by: A column to give the effect for each level of; a continuous one is cut into quartiles.
         paths: Only these edges carry the change, such as "dose -> pressure -> stroke".
-        event: A label to count, or a function of the outcome's values.
+        event: Turns the outcome into a number: a label to count, or a function of its values.
+        draws: How many for each case. By default up to 200, and fewer for large data.
+        level: The probability that an interval holds the truth.
+        seed: Seeds the draws.
+
+    Returns:
+        An answer whose table has one row, "all", or one for each level of `by`.
+
+    >>> ew.effect(model, patients, "pressure", {"treated": 1}, {"treated": 0}).table.round()
+         estimate  low  high
+    all      -5.0 -5.0  -5.0
     """
     outcomes = Outcomes(model, data, outcome, event, draws, level, seed)
     groups = (
@@ -61,6 +74,7 @@ def effect(
     )
 
 
+@with_diagnostics
 def individual_effects(
     model: CausalModel,
     data: Data,
@@ -74,7 +88,29 @@ def individual_effects(
     level: float = 0.9,
     seed: int = 0,
 ) -> Answer:
-    """As `effect`, for each case."""
+    """Each case's `outcome` under `do`, less its outcome under `versus`.
+
+    Args:
+        model: A fitted model.
+        data: The cases to ask about. Missing values are inferred.
+        outcome: The variable to look at.
+        do: The intervention, as in `counterfactual`.
+        versus: The one to compare it with. By default, the cases as observed.
+        paths: Only these edges carry the change, such as "dose -> pressure -> stroke".
+        event: Turns the outcome into a number: a label to count, or a function of its values.
+        draws: How many for each case. By default up to 200, and fewer for large data.
+        level: The probability that an interval holds the truth.
+        seed: Seeds the draws.
+
+    Returns:
+        An answer whose table has a row for each case.
+
+    >>> more = {"dose": lambda dose: dose + 1}
+    >>> ew.individual_effects(model, patients[:2], "pressure", more).table.round()
+       estimate  low  high
+    0      -2.0 -2.0  -2.0
+    1      -2.0 -2.0  -2.0
+    """
     outcomes = Outcomes(model, data, outcome, event, draws, level, seed, entries=2_000_000)
     table = pd.DataFrame(interval(_change(outcomes, do, versus, paths), level), outcomes.data.index)
     return Answer(
@@ -84,6 +120,7 @@ def individual_effects(
     )
 
 
+@with_diagnostics
 def dose_response(
     model: CausalModel,
     data: Data,
@@ -98,7 +135,25 @@ def dose_response(
 ) -> Answer:
     """The mean of `outcome` over the cases in `data`, had they all had each of the `doses`.
 
-    The default doses are a category's labels, or span the middle 90% of the treatment's values.
+    Args:
+        model: A fitted model.
+        data: The cases to ask about. Missing values are inferred.
+        outcome: The variable to look at.
+        treatment: The variable to set.
+        doses: By default a category's labels, or 15 that span the middle 90% of its values.
+        event: Turns the outcome into a number: a label to count, or a function of its values.
+        draws: How many for each case. By default up to 200, and fewer for large data.
+        level: The probability that an interval holds the truth.
+        seed: Seeds the draws.
+
+    Returns:
+        An answer whose table has a row for each dose.
+
+    >>> ew.dose_response(model, patients, "pressure", "dose", [4, 6]).table["estimate"].round()
+    dose
+    4    114.0
+    6    110.0
+    Name: estimate, dtype: float64
     """
     outcomes = Outcomes(model, data, outcome, event, draws, level, seed)
     check_known([treatment], model.kinds, "the graph")
@@ -119,19 +174,8 @@ def dose_response(
         )
         doses = np.unique(kind.decode(np.linspace(low, high, _CURVE_POINTS)))
     doses = list(kind.labels if doses is None else doses)
-    means, doubts = [], {}
-    for dose in doses:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            means.append(population_mean(outcomes.under({treatment: dose}), level))
-        if caught:
-            doubts[f"{dose:g}" if isinstance(dose, float) else dose] = caught[0].message
-    if doubts:
-        warn(
-            ExtrapolationWarning(
-                f"At {treatment} = {', '.join(map(str, doubts))} there is doubt. At the first: "
-                f"{next(iter(doubts.values()))}"
-            )
-        )
+    scenarios = [outcomes.scenario({treatment: dose}) for dose in doses]
+    means = [population_mean(values, level) for values in outcomes.under(scenarios)]
     table = pd.DataFrame(means, pd.Index(doses, name=treatment))
     return Answer(
         f"Mean of {outcomes.label} at each {treatment}", table, level, is_curve=not kind.has_labels
@@ -139,9 +183,10 @@ def dose_response(
 
 
 def _change(outcomes: Outcomes, do: Do, versus: Do | None, paths: GraphLike | None) -> np.ndarray:
-    reference = outcomes.worlds(versus)
-    held = () if paths is None else outcomes.model._edges_off(paths, do)
-    return outcomes.of(outcomes.worlds(do, reference, held)) - outcomes.of(reference)
+    reference = outcomes.scenario(versus)
+    held = () if paths is None else outcomes.model.edges_off(paths, do)
+    before, after = outcomes.under([reference, outcomes.scenario(do, reference, held)])
+    return after - before
 
 
 def _groups(data: Dataset, by: str) -> pd.Series:

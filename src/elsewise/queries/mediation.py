@@ -1,19 +1,20 @@
 """Natural direct and indirect effects."""
 
 from collections.abc import Collection
-from itertools import product
 from typing import Any
 
 import pandas as pd
 
 from elsewise.data.dataset import Data
 from elsewise.errors import InputError, check_known, listing
-from elsewise.queries.answers import Answer, population_mean
+from elsewise.queries.answers import Answer, population_mean, with_diagnostics
 from elsewise.queries.outcomes import Outcomes, described
 from elsewise.scm.engine.interventions import Do
+from elsewise.scm.engine.query import Scenario
 from elsewise.scm.model import CausalModel
 
 
+@with_diagnostics
 def mediation(
     model: CausalModel,
     data: Data,
@@ -31,10 +32,29 @@ def mediation(
 
         direct = Y(do, M(versus)) − Y(versus);  indirect = Y(do) − Y(do, M(versus))
 
-    By default every other variable is a mediator. The other arguments are as in `effect`.
+    Args:
+        model: A fitted model.
+        data: The cases to ask about. Missing values are inferred.
+        outcome: The variable to look at.
+        do: The intervention, as in `counterfactual`.
+        versus: The one to compare it with. By default, the cases as observed.
+        mediators: By default, every variable that is neither set nor the outcome.
+        event: Turns the outcome into a number: a label to count, or a function of its values.
+        draws: How many for each case. By default up to 200, and fewer for large data.
+        level: The probability that an interval holds the truth.
+        seed: Seeds the draws.
+
+    Returns:
+        An answer whose table has the rows total, direct and indirect (Pearl 2001).
+
+    >>> ew.mediation(model, patients, "pressure", {"age": 60}, {"age": 50}).table.round()
+              estimate  low  high
+    total          3.0  3.0   3.0
+    direct         5.0  5.0   5.0
+    indirect      -2.0 -2.0  -2.0
     """
     outcomes = Outcomes(model, data, outcome, event, draws, level, seed)
-    control, treated = outcomes.worlds(versus), outcomes.under(do)
+    control, treatment = outcomes.scenario(versus), outcomes.scenario(do)
     ends = {*do, *(versus or ()), outcome}
     if mediators is None:
         mediators = set(model.kinds) - ends
@@ -46,8 +66,9 @@ def mediation(
             f"{listing(ends & set(mediators))} is set or is the outcome, so it cannot be a "
             "mediator."
         )
-    crossed = outcomes.of(outcomes.worlds(do, control, set(product(mediators, model.kinds))))
-    baseline = outcomes.of(control)
+    held = {edge for graph in set(model.state.graphs) for edge in graph.out_edges(mediators)}
+    bypassing = Scenario(treatment.actions, control, held)
+    baseline, treated, crossed = outcomes.under([control, treatment, bypassing])
     parts = {
         "total": treated - baseline,
         "direct": crossed - baseline,

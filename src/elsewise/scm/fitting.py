@@ -1,81 +1,66 @@
-"""Fit one mechanism for each distinct (variable, parents) family."""
+"""Fit one mechanism for each distinct family: a variable with its parents."""
 
 import copy
 import hashlib
-import math
-import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import networkx as nx
 import numpy as np
 import torch
 
 from elsewise.data.dataset import Dataset, warn_of_guessed_kinds
-from elsewise.data.kinds import Kind
+from elsewise.data.kinds import KINDS, Kind, missing_rows
 from elsewise.data.large_arrays import row_slices
-from elsewise.diagnostics import MissingDataWarning, warn
-from elsewise.errors import InputError, check_count, check_known, listing
+from elsewise.data.rows import Rows
+from elsewise.diagnostics import (
+    MissingDataWarning,
+    OptionWarning,
+    TimeLimitWarning,
+    recording,
+    warn,
+)
+from elsewise.errors import InputError, check_known, listing
+from elsewise.graphs.order import causal_order
 from elsewise.mechanisms import Mechanism
-from elsewise.mechanisms.base import Rows
-from elsewise.mechanisms.catalogue import SAVEABLE, default_mechanism
+from elsewise.mechanisms.defaults import default_mechanism
+from elsewise.mechanisms.fitting import built, can_refit, fit_mechanism, refit_mechanism
+from elsewise.mechanisms.settings import constructor_settings, to_json
 from elsewise.progress import progress_bar
-from elsewise.randomness import derived_seed, seeded
+from elsewise.randomness import derived_seed, torch_generator
 from elsewise.scm.engine.support import Support
+from elsewise.scm.state import Family, Fitted, ModelState, families_of
+from elsewise.training.budget import Budget
 from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.distributed import Workers
 from elsewise.training.splits import Splitter
-from elsewise.training.trainer import Trainer, share_of
+from elsewise.training.trainer import Trainer
 
+MAX_MEMBERS = 100_000
 _MIN_ROWS = 5
+# Against one for a light mechanism with all its replicates.
+_HEAVY_SHARE = 20
 
 
-class Family(NamedTuple):
-    name: str
-    parents: tuple[str, ...]
+class Plan(NamedTuple):
+    """A mechanism, or None for the default; and how many replicates of it to make."""
+
+    template: Mechanism | None
+    replicates: int
 
 
 @dataclass
-class Fitted:
-    """A family's mechanism, then its bootstrap replicates; and what it was trained on."""
+class FitOptions:
+    """As for `SCM.fit`."""
 
-    replicates: list[Mechanism]
-    rows_used: int
-    support: Support | None
-
-
-def frozen_kinds(
-    data: Dataset, names: Iterable[str], chosen: Mapping[str, Mechanism]
-) -> dict[str, Kind]:
-    kinds = {}
-    for name in names:
-        kind = data.kind(name)
-        if name in chosen and kind.name not in chosen[name].kinds:
-            wanted = chosen[name].kinds[0]
-            if data.is_declared(name) or not kind.is_numeric or wanted in ("image", "vector"):
-                raise InputError(
-                    f"{type(chosen[name]).__name__} models {listing(chosen[name].kinds)} "
-                    f"variables, but {name!r} is {kind.name}. Choose another mechanism, or "
-                    "declare another kind."
-                )
-            kind = Dataset(data[[name]].to_frame(), kinds={name: wanted}).kind(name)
-        kinds[name] = kind
-    warn_of_guessed_kinds(data, kinds)
-    return kinds
-
-
-def missing_rows(codes: np.ndarray) -> np.ndarray:
-    """An array's entry is missing whole or not at all, so its first value tells."""
-    return np.isnan(codes) if codes.ndim == 1 else missing_rows(codes[:, 0])
-
-
-def deadline_after(time_limit: float | None) -> float:
-    if time_limit is not None and not (
-        isinstance(time_limit, int | float | np.number) and time_limit > 0
-    ):
-        raise InputError(f"time_limit must be a positive number of seconds, not {time_limit!r}.")
-    return time.monotonic() + (time_limit or math.inf)
+    seed: int = 0
+    budget: Budget = field(default_factory=Budget)
+    groups: str | None = None
+    checkpoint: str | Path | None = None
+    workers: Workers = field(default_factory=Workers.launched)
 
 
 def checked_choices(
@@ -91,115 +76,175 @@ def checked_choices(
     return dict(mechanisms)
 
 
-@dataclass
-class FitOptions:
-    """As for `SCM.fit`. The clock starts when they are made."""
-
-    seed: int = 0
-    time_limit: float | None = None
-    groups: str | None = None
-    steps: int | None = None
-    checkpoint: str | Path | None = None
-    workers: Workers = field(default_factory=Workers.launched)
-
-    def __post_init__(self) -> None:
-        self.deadline = deadline_after(self.time_limit)
-        if self.steps is not None:
-            check_count(self.steps, "steps")
-
-
-def fit_families(
-    data: Dataset,
-    kinds: Mapping[str, Kind],
-    plans: Mapping[Family, tuple[Mechanism | None, int]],
-    options: FitOptions,
-) -> dict[Family, Fitted]:
-    """Each plan is a mechanism (None for the default) and how many replicates of it to make.
-
-    Every check of the input comes before any training.
-    """
-    codes = {name: kind.encode(name, data[name]) for name, kind in kinds.items()}
-    splitter, rows = Splitter(data, options.groups, options.seed), _usable_rows(data, codes, plans)
-    mechanisms, counts = {}, {family: count for family, (_, count) in plans.items()}
-    for family, (template, _) in plans.items():
-        mechanisms[family] = built(template, family, kinds, derived_seed(options.seed, 0))
-        mechanisms[family].check_rows(rows[family])
-    recipe = [(family, type(own).__name__, counts[family]) for family, own in mechanisms.items()]
-    settings = [own.settings for own in mechanisms.values() if type(own).__name__ in SAVEABLE]
-    arrays = [*codes.values(), splitter.group, *(own.positions for own in rows.values())]
-    trainer = _trainer(options, (recipe, settings, kinds), arrays)
-    deadline = options.deadline - trainer.checkpoint.earlier_seconds
-    # Light mechanisms go first and take what they need; heavy ones share the rest.
-    queue = sorted(plans, key=lambda family: mechanisms[family].is_heavy)
-    costs = [20 * counts[family] if mechanisms[family].is_heavy else 1 for family in queue]
-    fitted = {}
-    with progress_bar("Fitting mechanisms") as report:
-        for position, family in enumerate(queue):
-            own, own_end = rows.pop(family), share_of(deadline, costs[position:])
-            with seeded(options.seed, family):
-                support = Support.of(own, {name: kinds[name] for name in family.parents})
-            replicates = _replicates(
-                trainer, mechanisms[family], own, splitter, counts[family], own_end, str(position)
-            )
-            fitted[family] = Fitted(list(replicates), len(own), support)
-            report(len(fitted) / len(queue))
-    return fitted
-
-
-def _trainer(options: FitOptions, model: object, arrays: Iterable[np.ndarray]) -> Trainer:
-    workers, identity = options.workers, ""
-    if options.checkpoint is not None or workers.count > 1:
-        digest = hashlib.sha256(repr((model, int(options.seed), options.steps)).encode())
-        for array in arrays:
-            for rows in row_slices(array):
-                digest.update(np.ascontiguousarray(array[rows]).data)
-        identity = digest.hexdigest()
-    if not workers.all_agree(identity):
-        raise InputError(
-            "The processes under torchrun train one model together, but their data, graph or seed "
-            "differ. Give each the same, or start them without torchrun."
-        )
-    return Trainer(workers, Checkpoint(options.checkpoint, identity, workers), options.steps)
-
-
-def _replicates(
-    trainer: Trainer,
-    first: Mechanism,
-    rows: Rows,
-    splitter: Splitter,
-    count: int,
-    deadline: float,
-    key: str,
-) -> Iterator[Mechanism]:
-    """`first`, fitted; then its bootstrap replicates."""
-    family = Family(first.name, tuple(first.parent_kinds))
-    train, held_out = splitter.split(rows, first.is_heavy)
-    for member in range(count):
-        own_end = share_of(deadline, [1] * (count - member)) if first.is_heavy else deadline
-        with seeded(splitter.seed, family, "fit", member):
-            if not member:
-                trainer.fit(mechanism := first, train, held_out, own_end, f"{key}.0")
-            elif first.is_heavy:
-                kinds = {first.name: first.kind, **first.parent_kinds}
-                mechanism = built(first, family, kinds, derived_seed(splitter.seed, member))
-                resample = splitter.resample(train, member)
-                trainer.fit(mechanism, resample, held_out, own_end, f"{key}.{member}")
-            else:
-                with torch.no_grad():
-                    (mechanism := copy.deepcopy(first)).refit(splitter.resample(rows, member))
-                trainer.workers.align(mechanism)
-        yield mechanism
-
-
-def built(
+def built_for(
     template: Mechanism | None, family: Family, kinds: Mapping[str, Kind], seed: int = 0
 ) -> Mechanism:
-    mechanism = default_mechanism(kinds[family.name]) if template is None else template.unfitted()
-    with seeded(seed, family, "build"):
-        mechanism.build(
-            family.name, kinds[family.name], {name: kinds[name] for name in family.parents}
-        )
-    return mechanism
+    kind, parents = kinds[family.name], {name: kinds[name] for name in family.parents}
+    template = default_mechanism(kind) if template is None else template
+    return built(template, family.name, kind, parents, torch_generator(seed, family, "build"))
+
+
+@torch.inference_mode(False)
+def fit_model(
+    data: Dataset,
+    graphs: Sequence[nx.DiGraph],
+    chosen: Mapping[str, Mechanism],
+    plan: Callable[[Family, Mapping[str, Kind]], Plan],
+    options: FitOptions,
+) -> ModelState:
+    """A model with one member for each of `graphs`. All input is checked before any training."""
+    with recording() as diagnostics:
+        kinds = _frozen_kinds(data, causal_order(graphs[0]), chosen)
+        families = [family for graph in dict.fromkeys(graphs) for family in families_of(graph)]
+        plans = {family: plan(family, kinds) for family in dict.fromkeys(families)}
+        fitted = _Fit(data, kinds, plans, options).run()
+        if options.budget.record.steps and not any(map(_has_networks, fitted.values())):
+            message = "steps has no effect: it is for networks that make or read images or vectors."
+            warn(OptionWarning(message))
+    state = ModelState(kinds, list(graphs), fitted, steps_taken=options.budget.record)
+    state.note_training_rows(data)
+    state.diagnostics = tuple(diagnostics)
+    return state
+
+
+class _Fit:
+    def __init__(
+        self,
+        data: Dataset,
+        kinds: Mapping[str, Kind],
+        plans: Mapping[Family, Plan],
+        options: FitOptions,
+    ) -> None:
+        self.kinds, self.plans, self.seed = kinds, plans, options.seed
+        codes = {name: kind.encode(name, data[name]) for name, kind in kinds.items()}
+        self.splitter = Splitter(data, options.groups, options.seed)
+        self.rows = _usable_rows(data, codes, plans)
+        self.firsts: dict[Family, Mechanism] = {}
+        for family, (template, _) in plans.items():
+            self.firsts[family] = built_for(template, family, kinds, derived_seed(self.seed, 0))
+            self.firsts[family].check_rows(self.rows[family][:])
+        self.replicates: dict[Family, list[Mechanism]] = {family: [] for family in plans}
+        self.positions = {family: position for position, family in enumerate(plans)}
+        self.uses_of_name = Counter(family.name for family in plans)
+        self.trainer = self._trainer(options, codes.values())
+        self.budget = options.budget.after_spending(self.trainer.checkpoint.earlier_seconds)
+        if self.budget.is_timed and (self.trainer.checkpoint.tensors or options.workers.count > 1):
+            self.budget.record.is_repeatable = False
+
+    def run(self) -> dict[Family, Fitted]:
+        """Light mechanisms go first and take what they need; heavy ones share the rest."""
+        light = [family for family, first in self.firsts.items() if not first.is_heavy]
+        heavy = [
+            (family, member)
+            for family, first in self.firsts.items()
+            if first.is_heavy
+            for member in range(self.plans[family].replicates)
+        ]
+        supports = {
+            family: Support.of(rows, self.kinds, self.seed) for family, rows in self.rows.items()
+        }
+        light_budget = self.budget.part(share=len(light) / (len(light) + _HEAVY_SHARE * len(heavy)))
+        with progress_bar("Fitting mechanisms") as report:
+            for family in light:
+                self._add_replicate(family, light_budget.part(self._label(family, 0)))
+                report(sum(map(bool, self.replicates.values())) / len(self.plans))
+            self._add_light_replicates(light, light_budget)
+            shares = {self._label(family, member): 1.0 for family, member in heavy}
+            for (family, _), budget in zip(heavy, self.budget.parts(shares), strict=True):
+                self._add_replicate(family, budget)
+                report(sum(map(bool, self.replicates.values())) / len(self.plans))
+        return {
+            family: Fitted(self.replicates[family], len(rows), supports[family])
+            for family, rows in self.rows.items()
+        }
+
+    def _add_light_replicates(self, families: Sequence[Family], budget: Budget) -> None:
+        """Member by member, so that a time limit leaves whole members."""
+        wanted = max((self.plans[family].replicates for family in families), default=1)
+        clock = budget.part("replicates").clock()
+        for member in range(1, wanted):
+            if clock.share_spent(member, self.trainer.workers.of_first) >= 1:
+                message = (
+                    f"time_limit left time for {member} of {wanted} bootstrap replicates, so draws "
+                    "and intervals may show too little uncertainty. Allow more time."
+                )
+                warn(TimeLimitWarning(message))
+                return
+            for family in families:
+                if member < self.plans[family].replicates:
+                    self._add_replicate(family, budget.part(self._label(family, member)))
+
+    def _add_replicate(self, family: Family, budget: Budget) -> None:
+        """The first is fitted on the rows themselves, and each other on a bootstrap resample."""
+        first, rows, member = self.firsts[family], self.rows[family], len(self.replicates[family])
+        generator = torch_generator(self.seed, family, "fit", member)
+        if member and can_refit(first):
+            mechanism = copy.deepcopy(first)
+            refit_mechanism(mechanism, self.splitter.resample(rows, member), generator)
+            self.trainer.workers.align(mechanism)
+        else:
+            mechanism, (train, held_out) = first, self.splitter.split(rows, first.is_heavy)
+            if member:
+                mechanism = built_for(first, family, self.kinds, derived_seed(self.seed, member))
+                train = self.splitter.resample(train, member)
+            if member and not first.is_heavy:
+                # A closed-form fit may use these rows too.
+                held_out = self.splitter.resample(held_out, member)
+            key = f"{self.positions[family]}.{member}"
+            fit_mechanism(mechanism, train, held_out, generator, budget, self.trainer, key)
+        self.replicates[family].append(mechanism)
+
+    def _label(self, family: Family, member: int) -> str:
+        label = family.name
+        if self.uses_of_name[family.name] > 1:
+            label += f" given ({', '.join(family.parents)})"
+        return f"{label}, replicate {member}" if member else label
+
+    def _trainer(self, options: FitOptions, codes: Iterable[np.ndarray]) -> Trainer:
+        workers, identity = options.workers, ""
+        if options.checkpoint is not None or workers.count > 1:
+            recipe = [
+                (family, type(first).__name__, to_json(constructor_settings(first)))
+                for family, first in self.firsts.items()
+            ]
+            counts = [plan.replicates for plan in self.plans.values()]
+            choices = recipe, counts, self.kinds, int(self.seed), options.budget.record.steps
+            digest = hashlib.sha256(repr(choices).encode())
+            positions = (rows.positions for rows in self.rows.values())
+            for array in (*codes, self.splitter.group, *positions):
+                for part in row_slices(array):
+                    digest.update(np.ascontiguousarray(array[part]).data)
+            identity = digest.hexdigest()
+        if not workers.all_agree(identity):
+            raise InputError(
+                "The processes under torchrun train one model together, but their data, graph or "
+                "seed differ. Give each the same, or start them without torchrun."
+            )
+        return Trainer(workers, Checkpoint(options.checkpoint, identity, workers))
+
+
+def _has_networks(fitted: Fitted) -> bool:
+    return any(stage.heavy for stage in fitted.replicates[0].stages(fitted.rows_used))
+
+
+def _frozen_kinds(
+    data: Dataset, names: Iterable[str], chosen: Mapping[str, Mechanism]
+) -> dict[str, Kind]:
+    kinds = {}
+    for name in names:
+        kind = data.kind(name)
+        if name in chosen and kind.name not in chosen[name].kinds:
+            wanted = KINDS.get(next(iter(chosen[name].kinds), ""))
+            if data.is_declared(name) or not kind.is_numeric or wanted is None or wanted.is_array:
+                raise InputError(
+                    f"{type(chosen[name]).__name__} models {listing(chosen[name].kinds) or 'no'} "
+                    f"variables, but {name!r} is {kind.name}. Choose another mechanism, or "
+                    "declare another kind."
+                )
+            kind = Dataset(data[[name]].to_frame(), kinds={name: wanted.name}).kind(name)
+        kinds[name] = kind
+    warn_of_guessed_kinds(data, kinds)
+    return kinds
 
 
 def _usable_rows(
@@ -219,12 +264,12 @@ def _usable_rows(
         rows[family] = Rows(
             codes[family.name], {name: codes[name] for name in family.parents}, positions
         )
-    if gaps := [f"{name} {np.sum(~seen)}" for name, seen in present.items() if not seen.all()]:
-        warn(
-            MissingDataWarning(
-                f"Missing cells: {', '.join(gaps)}. Each mechanism is fitted on the rows where its "
-                "variable and parents are all present (see .rows_used). That is biased if a value's "
-                "absence depends on the variable being modelled or on its effects."
-            )
+    if gaps := {name: np.sum(~seen) for name, seen in present.items() if not seen.all()}:
+        counts = ", ".join(f"{name} {count}" for name, count in gaps.items())
+        message = (
+            f"Missing cells: {counts}. Each mechanism is fitted on the rows where its variable "
+            "and parents are all present (see .rows_used). That is biased if a value's absence "
+            "depends on the variable being modelled or on its effects."
         )
+        warn(MissingDataWarning(message, gaps))
     return rows

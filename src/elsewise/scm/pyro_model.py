@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,11 @@ import torch
 from pyro.distributions import TorchDistribution, TransformedDistribution, constraints
 from torch import Tensor
 
-from elsewise.mechanisms import Mechanism
-from elsewise.mechanisms.base import Parents
-from elsewise.randomness import seeded
+from elsewise.data.kinds import Kind
+from elsewise.data.rows import Parents
+from elsewise.mechanisms import Function, Mechanism
+from elsewise.mechanisms.base import drawing_from
+from elsewise.randomness import torch_generator
 from elsewise.scm.engine.worlds import Equations
 
 
@@ -43,8 +46,26 @@ def _plate_shape() -> torch.Size:
 
 
 def _noise_shape(mechanism: Mechanism) -> torch.Size:
-    with seeded(0):
-        return mechanism.sample_noise(1).shape[1:]
+    return drawing_from(torch_generator(0), mechanism.sample_noise, 1).shape[1:]
+
+
+def _range(low: float, high: float, is_discrete: bool) -> Any:
+    if is_discrete and math.isfinite(high):
+        return constraints.integer_interval(int(low), int(high))
+    if is_discrete:
+        return constraints.nonnegative_integer if low >= 0 else constraints.integer
+    if math.isinf(high):
+        return constraints.real if math.isinf(low) else constraints.greater_than_eq(low)
+    return constraints.less_than(high) if math.isinf(low) else constraints.interval(low, high)
+
+
+def _support(kind: Kind) -> Any:
+    """Of a variable's codes. Pyro's guides map their parameters into it."""
+    if kind.has_labels:
+        return constraints.integer_interval(0, len(kind.labels) - 1)
+    is_discrete = not (kind.is_continuous or kind.is_array)
+    entry = _range(kind.low, kind.high, is_discrete)
+    return constraints.independent(entry, len(kind.shape)) if kind.shape else entry
 
 
 class _Noise(TorchDistribution):
@@ -59,6 +80,8 @@ class _Noise(TorchDistribution):
 
     @constraints.dependent_property(is_discrete=False)
     def support(self) -> Any:
+        if isinstance(self.mechanism, Function):
+            return _range(*self.mechanism.noise.support(), self.mechanism.noise.is_discrete)
         return constraints.independent(constraints.real, len(self.event_shape))
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "_Noise":
@@ -111,12 +134,14 @@ class _Equation(torch.distributions.Transform):
         events = {name: kind.shape for name, kind in self.mechanism.parent_kinds.items()}
         given = [
             (tensor, event),
-            *((self.parents[name].double(), own) for name, own in events.items()),
+            *((self.parents[name].double(), shape) for name, shape in events.items()),
         ]
         batch = torch.broadcast_shapes(
-            *(value.shape[: value.ndim - len(own)] for value, own in given)
+            *(value.shape[: value.ndim - len(shape)] for value, shape in given)
         )
-        first, *parents = (value.expand((*batch, *own)).reshape(-1, *own) for value, own in given)
+        first, *parents = (
+            value.expand((*batch, *shape)).reshape(-1, *shape) for value, shape in given
+        )
         result = function(first, dict(zip(events, parents, strict=True)))
         return result.reshape((*batch, *result.shape[1:]))
 
@@ -135,7 +160,24 @@ class _Variable(TransformedDistribution):
         whole = torch.broadcast_shapes(noise.batch_shape, batch_shape, *worlds)
         # ChiRho would redraw recovered noise in any world that the base does not span.
         super().__init__(noise.expand(whole), [equation], validate_args=False)
-        self.noise = noise
+        self.noise, self.kind = noise, equation.mechanism.kind
+
+    @constraints.dependent_property
+    def support(self) -> Any:
+        return _support(self.kind)
+
+    @property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        return not self.support.is_discrete
+
+    @property
+    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+        return self.kind.has_labels
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        codes = torch.arange(len(self.kind.labels), dtype=torch.float64)
+        codes = codes.view(-1, *[1] * len(self.batch_shape))
+        return codes.expand(-1, *self.batch_shape) if expand else codes
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "_Variable":
         return _Variable(self.noise, self.transforms[0], batch_shape)  # type: ignore[arg-type]

@@ -7,22 +7,23 @@ from typing import Self
 import networkx as nx
 
 from elsewise.data.dataset import Data, as_dataset
-from elsewise.data.kinds import Real
+from elsewise.data.kinds import Kind, Real
 from elsewise.errors import check_count
 from elsewise.graphs.order import causal_order
 from elsewise.graphs.text import graph_text
 from elsewise.io.graphs import GraphLike, as_graph
 from elsewise.mechanisms import Function, Mechanism
 from elsewise.scm.fitting import (
+    MAX_MEMBERS,
     FitOptions,
-    Fitted,
-    built,
+    Plan,
+    built_for,
     checked_choices,
-    fit_families,
-    frozen_kinds,
+    fit_model,
 )
 from elsewise.scm.model import CausalModel
-from elsewise.scm.state import ModelState, families_of
+from elsewise.scm.state import Family, Fitted, ModelState, families_of
+from elsewise.training.budget import Budget, StepsTaken
 
 
 class SCM(CausalModel):
@@ -33,6 +34,9 @@ class SCM(CausalModel):
             or the path of a DOT, GML or CSV file.
         mechanisms: Name to a mechanism that replaces the default for that variable's kind.
             A model made only of `Function` mechanisms needs no fitting.
+
+    >>> ew.SCM("age -> dose; age, dose -> pressure")
+    SCM('age -> dose; age, dose -> pressure'), not fitted
     """
 
     def __init__(self, graph: GraphLike, mechanisms: Mapping[str, Mechanism] | None = None) -> None:
@@ -44,6 +48,7 @@ class SCM(CausalModel):
 
     @property
     def graph(self) -> nx.DiGraph:
+        """A copy of the graph."""
         return self._graph.copy()
 
     def fit(
@@ -54,29 +59,37 @@ class SCM(CausalModel):
         time_limit: float | None = None,
         ensemble: int = 1,
         groups: str | None = None,
-        steps: int | None = None,
+        steps: int | StepsTaken | None = None,
         checkpoint: str | Path | None = None,
     ) -> Self:
         """Fit each mechanism on the rows where it and its parents are present and it was not set.
 
         Args:
-            time_limit: A ceiling in seconds. Without one, the budget follows from the data and a
-                seed repeats exactly on a CPU.
+            data: A Dataset or DataFrame. Columns outside the graph are ignored.
+            seed: Seeds every random choice. Without a time limit, it repeats exactly on one CPU.
+            time_limit: A ceiling in seconds. Without one, the steps follow from the data.
             ensemble: With k > 1, draws range over the fit and k − 1 bootstrap replicates.
             groups: A column whose rows stay together in held-out splits and resamples.
-            steps: The training steps for the networks of each image or vector mechanism.
+            steps: The training steps for the networks of each image or vector mechanism. Or an
+                earlier model's `steps_taken`, to repeat exactly a fit that had a time limit.
             checkpoint: A file that keeps the fit's progress. The same call resumes from it.
 
-        Under `torchrun`, every process makes this call and ends with the same model.
+        Returns:
+            This model, fitted. Under `torchrun`, every process makes this call and gets the same.
+
+        >>> ew.SCM("age -> dose").fit(patients)
+        SCM
+          age: positive, by SplineFlow, 2,000 rows
+          dose: ..., by SplineFlow from age, 2,000 rows
         """
-        check_count(ensemble, "ensemble")
-        options, data = FitOptions(seed, time_limit, groups, steps, checkpoint), as_dataset(data)
-        kinds = frozen_kinds(data, causal_order(self._graph), self._chosen)
-        plans = {
-            family: (self._chosen.get(family.name), ensemble) for family in families_of(self._graph)
-        }
-        fitted = fit_families(data, kinds, plans, options)
-        self._state = ModelState.fitted_on(data, kinds, [self._graph] * ensemble, fitted)
+        check_count(ensemble, "ensemble", maximum=MAX_MEMBERS)
+        options = FitOptions(seed, Budget.starting_now(time_limit, steps), groups, checkpoint)
+
+        def plan(family: Family, _: Mapping[str, Kind]) -> Plan:
+            return Plan(self._chosen.get(family.name), ensemble)
+
+        graphs = [self._graph] * ensemble
+        self._state = fit_model(as_dataset(data), graphs, self._chosen, plan, options)
         return self
 
     @classmethod
@@ -93,9 +106,9 @@ class SCM(CausalModel):
         )
 
     def _written_down(self) -> ModelState:
-        kinds = dict.fromkeys(causal_order(self._graph), Real())
+        kinds: dict[str, Kind] = dict.fromkeys(causal_order(self._graph), Real())
         fitted = {
-            family: Fitted([built(self._chosen[family.name], family, kinds)], 0, None)
+            family: Fitted([built_for(self._chosen[family.name], family, kinds)], 0, None)
             for family in families_of(self._graph)
         }
         return ModelState(kinds, [self._graph], fitted)

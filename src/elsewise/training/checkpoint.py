@@ -22,9 +22,11 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
     return {f"{prefix}/{key}": tensor for key, tensor in tensors.items()}
 
 
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+def unprefixed(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
     start = f"{prefix}/"
-    return {key.removeprefix(start): own for key, own in tensors.items() if key.startswith(start)}
+    return {
+        key.removeprefix(start): tensor for key, tensor in tensors.items() if key.startswith(start)
+    }
 
 
 class Checkpoint:
@@ -61,14 +63,16 @@ class Checkpoint:
         return self.path is not None and time.monotonic() - self.written > SECONDS_BETWEEN_WRITES
 
     def get(self, key: str) -> Tensors:
-        return under(key, self.tensors)
+        return unprefixed(key, self.tensors)
 
     def put(self, key: str, state: Mapping[str, Tensor], *, at_once: bool = False) -> None:
         """Replace everything under `key`. The file follows when it is due."""
         if self.path is None:
             return
-        kept = {name: own for name, own in self.tensors.items() if not name.startswith(f"{key}/")}
-        copies = {name: own.detach().to("cpu", copy=True) for name, own in state.items()}
+        kept = {
+            name: tensor for name, tensor in self.tensors.items() if not name.startswith(f"{key}/")
+        }
+        copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items()}
         self.tensors = kept | prefixed(key, copies)
         if self.is_due or (at_once and self.path.exists()):
             self._write(self.path)

@@ -3,13 +3,13 @@
 import functools
 import logging
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -34,6 +34,7 @@ def _fabric(count: int, precision: Any) -> "Fabric":
     # A fit without networks, in one process, never waits for this import.
     from lightning_fabric import Fabric
     from lightning_fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+    from lightning_fabric.strategies import DDPStrategy
 
     here = int(os.environ["LOCAL_WORLD_SIZE"]) if count > 1 else 1
     logger = logging.getLogger("lightning_fabric")
@@ -42,7 +43,8 @@ def _fabric(count: int, precision: Any) -> "Fabric":
     try:
         fabric = Fabric(
             accelerator=best_device().type,
-            strategy="ddp" if count > 1 else "auto",
+            # A user's loss need not reach every weight.
+            strategy=DDPStrategy(find_unused_parameters=True) if count > 1 else "auto",
             devices=here,
             num_nodes=count // here,
             precision=precision,
@@ -74,17 +76,18 @@ class Workers:
     def rank(self) -> int:
         return self.fabric.global_rank if self.count > 1 else 0
 
-    def autocast(self) -> AbstractContextManager[Any]:
-        return self.fabric.autocast()
-
     def of_first(self, value: Value) -> Value:
         """The first process's value, so that all take the same decision."""
         return self.fabric.broadcast(value) if self.count > 1 else value
 
     def all_agree(self, value: object) -> bool:
-        differs = torch.tensor(float(self.of_first(value) != value))
-        self.average([differs])
-        return not differs
+        return not self.any(self.of_first(value) != value)
+
+    def any(self, holds: bool) -> bool:
+        """Whether it holds in any process."""
+        if self.count == 1:
+            return holds
+        return bool(self.fabric.all_reduce(torch.tensor(int(holds)), reduce_op="sum"))
 
     def align(self, module: nn.Module) -> None:
         """Give every process the first one's weights."""
@@ -92,11 +95,18 @@ class Workers:
             weights = {key: value.cpu() for key, value in module.state_dict().items()}
             module.load_state_dict(self.of_first(weights))
 
-    def average(self, tensors: Sequence[Tensor]) -> None:
-        """In place. The networks are small, so one message for everything is the fastest."""
-        if self.count > 1:
-            flat = torch.cat([tensor.flatten().to(self.fabric.device) for tensor in tensors])
-            flat = self.fabric.strategy.all_reduce(flat, reduce_op="mean")
-            parts = flat.split([tensor.numel() for tensor in tensors])
-            for tensor, part in zip(tensors, parts, strict=True):
-                tensor.copy_(part.view(tensor.shape))
+
+class PlainFabric:
+    """Fabric's calls for a small model on the CPU, which should not wait for Fabric's import."""
+
+    device = torch.device("cpu")
+    autocast = nullcontext
+
+    def setup(self, module: nn.Module, optimiser: Optimizer) -> tuple[nn.Module, Optimizer]:
+        return module, optimiser
+
+    def backward(self, loss: Tensor) -> None:
+        loss.backward()
+
+    def clip_gradients(self, module: nn.Module, _: Optimizer, **options: Any) -> Tensor:
+        return nn.utils.clip_grad_norm_(module.parameters(), **options, foreach=True)

@@ -1,101 +1,159 @@
-"""Gradient descent on one stage, stopped by held-out loss, steps or the clock."""
+"""Gradient descent on one stage, stopped by held-out loss, steps or the budget."""
 
 import copy
 import math
-import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from elsewise.data.rows import Rows
 from elsewise.diagnostics import ConvergenceWarning, TimeLimitWarning, warn
-from elsewise.mechanisms.base import Rows, Stage, clearly_lower
 from elsewise.progress import progress_bar
-from elsewise.randomness import numpy_generator, seeded
-from elsewise.training.checkpoint import Tensors, prefixed, under
-from elsewise.training.distributed import Workers, best_precision
+from elsewise.randomness import as_global, numpy_generator, torch_generator
+from elsewise.training.budget import Budget
+from elsewise.training.checkpoint import Tensors, prefixed, unprefixed
+from elsewise.training.distributed import PlainFabric, Workers
 from elsewise.training.muon import Muon
+from elsewise.training.stage import Stage, clearly_lower
 
-_MUON_RATE_FACTOR = 8
-_LIGHT_PATIENCE, _HEAVY_PATIENCE = 3, 6
-_MIN_STEPS = 100
-_LIGHT_CHECK_INTERVAL = 20
-_HEAVY_CHECKS = 10
+_WARM_UP_SHARE, _DECAY_SHARE = 0.03, 0.7
+_SECONDS_FOR_LAST_CHECK = 1.0
 
 
-class Descent:
-    """Each step's rows and noise follow from its number, so `state` needs no generator."""
+@dataclass(frozen=True)
+class Settings:
+    """Everything that follows from whether a stage is heavy.
+
+    Attributes:
+        check_interval: The share of the stage between two checks of the held-out loss.
+        patience: It stops after this many checks without a better one.
+        clock_ticks: With many, the learning rate follows the clock. With one, the clock only stops.
+        enough_steps: A time limit that allows fewer is warned of.
+    """
+
+    fabric: Any
+    workers: Workers
+    scales_gradients: bool
+    held_out_rows: int
+    held_out_batch_size: int
+    check_interval: float
+    patience: int
+    clock_ticks: int
+    enough_steps: int
+
+    @classmethod
+    def of(cls, stage: Stage, workers: Workers) -> "Settings":
+        if stage.heavy:
+            return cls(
+                workers.fabric,
+                workers,
+                scales_gradients=workers.fabric.strategy.precision.precision == "16-mixed",
+                held_out_rows=8 * stage.batch_size,
+                held_out_batch_size=stage.batch_size,
+                check_interval=0.1,
+                patience=6,
+                clock_ticks=100,
+                enough_steps=min(100, stage.steps),
+            )
+        return cls(
+            PlainFabric(),
+            Workers(),
+            scales_gradients=False,
+            held_out_rows=4000,
+            held_out_batch_size=4000,
+            check_interval=20 / stage.steps,
+            patience=3,
+            clock_ticks=1,
+            enough_steps=stage.steps,
+        )
+
+
+@contextmanager
+def reseeded(rows: Rows, seed: int, *labels: object) -> Iterator[Rows]:
+    """The rows with a new generator. Where they had the global one, that is seeded instead."""
+    generator = torch_generator(seed, *labels)
+    if rows.generator is None:
+        with as_global(generator):
+            yield rows
+    else:
+        yield replace(rows, generator=generator)
+
+
+class _MeanLoss(nn.Module):
+    """Fabric sets the precision, and averages gradients, around a module's `forward`."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        self.trained, self.loss = stage.module, stage.loss
+
+    def forward(self, batch: Callable[[], Rows]) -> Tensor:
+        # Handed the rows themselves, Fabric would round their codes to its precision.
+        return self.loss(batch()).mean()
+
+
+class TrainingLoop:
+    """Each step's rows and noise follow from its number, so `state` needs no generator.
+
+    Attributes:
+        owner: The mechanism that holds the stage's module. It is in training mode only in a step.
+        done: The share of the stage behind it, by steps or by the clock, whichever is further.
+    """
 
     def __init__(
-        self, name: str, stage: Stage, train: Rows, held_out: Rows, workers: Workers, seed: int
+        self,
+        owner: nn.Module,
+        name: str,
+        stage: Stage,
+        settings: Settings,
+        train: Rows,
+        held_out: Rows,
+        seed: int,
     ) -> None:
-        self.name, self.stage, self.train = name, stage, train
-        self.workers, self.seed = workers, seed
-        self.held_out = held_out.at_most(8 * stage.batch_size if stage.heavy else 4000)
-        self.check_interval = (
-            1 / _HEAVY_CHECKS if stage.heavy else _LIGHT_CHECK_INTERVAL / stage.steps
-        )
-        self.patience = _HEAVY_PATIENCE if stage.heavy else _LIGHT_PATIENCE
-        self.autocast = workers.autocast if stage.heavy else nullcontext
-        self.scaler = torch.amp.GradScaler(
-            train.device.type, enabled=stage.heavy and best_precision() == "16-mixed"
-        )
-        self.parameters = list(stage.module.parameters())
-        matrices = set(stage.matrices)
-        others = [parameter for parameter in self.parameters if parameter not in matrices]
-        self.optimisers: list[tuple[torch.optim.Optimizer, float]] = [
-            (torch.optim.Adam(others, betas=(0.9, 0.99), fused=True), stage.learning_rate)
-        ]
-        if matrices:
-            self.optimisers.append(
-                (Muon(stage.matrices, 0.0), _MUON_RATE_FACTOR * stage.learning_rate)
-            )
+        self.owner, self.name, self.stage, self.settings = owner, name, stage, settings
+        self.train, self.held_out = train, held_out.at_most(settings.held_out_rows)
+        self.seed, self.fabric, self.workers = seed, settings.fabric, settings.workers
+        # Fabric cannot clip scaled gradients for a fused optimiser.
+        optimiser = Muon(stage.module.parameters(), stage.matrices, not settings.scales_gradients)
+        self.mean_loss, self.optimiser = self.fabric.setup(_MeanLoss(stage), optimiser)
         self.step, self.done, self.history = 0, 0.0, list[float]()
         self._epoch, self._order = -1, np.zeros(0, int)
-        started = time.monotonic()
         self.first_losses = self.best_losses = self._held_out_losses()
-        self.check_seconds = time.monotonic() - started
         self.first_weights = self.best_weights = copy.deepcopy(stage.module.state_dict())
 
-    def run(self, deadline: float, after_step: Callable[[], None]) -> None:
-        """Leave the module with its best weights. A heavy stage paces itself by the clock."""
-        is_timed = self.stage.heavy and math.isfinite(deadline)
-        started, done_before = time.monotonic(), self.done
-        # Stop early enough for one more step and the last check.
-        seconds = self.workers.of_first(deadline - started - 3 * self.check_seconds)
+    def run(self, budget: Budget, after_step: Callable[[], None]) -> None:
+        """Leave the module with its best weights."""
+        clock = budget.part(reserve=_SECONDS_FOR_LAST_CHECK).clock(self.settings.clock_ticks)
+        clock.resume(self.done)
+        time_spent = clock.share_spent(self.step, self.workers.of_first)
         with progress_bar(f"Fitting {self.name}") as report:
-            while seconds > 0 and self.done < 1 and not self._has_stalled():
-                spent = torch.tensor((time.monotonic() - started) / seconds)
-                if not self._take_step(spent):
-                    warn(
-                        ConvergenceWarning(
-                            f"The loss of {self.name!r} turned NaN at step {self.step}. Its fit "
-                            "stopped and keeps the last good weights. Look for extreme values in it "
-                            "or its parents.",
-                            [self.name],
-                        )
+            while max(self.done, time_spent) < 1 and not self._has_stalled():
+                if not self._take_step():
+                    message = (
+                        f"The loss of {self.name!r} turned NaN at step {self.step}. Its fit "
+                        "stopped and keeps the last good weights. Look for extreme values in it "
+                        "or its parents."
                     )
+                    warn(ConvergenceWarning(message, [self.name]))
                     break
                 self.step += 1
-                clock = done_before + (1 - done_before) * float(spent)
-                self.done = max(
-                    self.step / self.stage.steps, clock if is_timed or spent >= 1 else 0
-                )
+                time_spent = clock.share_spent(self.step, self.workers.of_first)
+                self.done = max(self.step / self.stage.steps, time_spent)
                 report(self.done)
-                if self.done >= min(1, (len(self.history) + 1) * self.check_interval):
+                if self.done >= min(1, (len(self.history) + 1) * self.settings.check_interval):
                     self._check()
                 after_step()
-        ran_out = self.done >= 1 or seconds <= 0
-        if is_timed and ran_out and self.step < min(_MIN_STEPS, self.stage.steps):
-            warn(
-                TimeLimitWarning(
-                    f"time_limit left only {self.step} training steps for {self.name!r}. Allow more "
-                    "time.",
-                    [self.name],
-                )
+        budget.record.by_stage[budget.name] = self.step
+        if time_spent >= 1 and self.step < self.settings.enough_steps:
+            message = (
+                f"time_limit left only {self.step} training steps for {self.name!r}. Allow more "
+                "time."
             )
+            warn(TimeLimitWarning(message, [self.name]))
         unproven = self.stage.must_prove and not clearly_lower(self.best_losses, self.first_losses)
         self.stage.module.load_state_dict(self.first_weights if unproven else self.best_weights)
 
@@ -108,24 +166,22 @@ class Descent:
             "best_losses": self.best_losses,
             **prefixed("best", self.best_weights),
         }
-        for position, (optimiser, _) in enumerate(self.optimisers):
-            for index, moments in optimiser.state_dict()["state"].items():
-                state |= prefixed(f"optimiser {position}/{index}", moments)
+        for index, moments in self.optimiser.state_dict()["state"].items():
+            state |= prefixed(f"optimiser/{index}", moments)
         return state
 
     def restore(self, state: Tensors) -> None:
         self.step, self.done = int(state["step"]), float(state["done"])
         self.history, self.best_losses = state["history"].tolist(), state["best_losses"]
-        self.best_weights = under("best", state)
-        for position, (optimiser, _) in enumerate(self.optimisers):
-            for index, weight in enumerate(optimiser.param_groups[0]["params"]):
-                for key, moment in under(f"optimiser {position}/{index}", state).items():
-                    # Fused Adam walks memory in order, so moments need their weight's layout.
-                    optimiser.state[weight][key] = (
-                        torch.empty_like(weight).copy_(moment)
-                        if moment.shape == weight.shape
-                        else moment.to(weight.device)
-                    )
+        self.best_weights = unprefixed("best", state)
+        for index, weight in enumerate(self.optimiser.param_groups[0]["params"]):
+            for key, moment in unprefixed(f"optimiser/{index}", state).items():
+                # Fused Adam walks memory in order, so moments need their weight's layout.
+                self.optimiser.state[weight][key] = (
+                    moment.to(weight.device)
+                    if key == "step"
+                    else torch.empty_like(weight).copy_(moment)
+                )
 
     def _batch(self) -> Rows:
         size = min(self.stage.batch_size, len(self.train))
@@ -135,26 +191,24 @@ class Descent:
             self._epoch, self._order = epoch, generator.permutation(len(self.train))
         return self.train[self._order[place * size : (place + 1) * size]]
 
-    def _take_step(self, spent: Tensor) -> bool:
-        """False if the loss is not finite. `spent` becomes its average over the processes."""
-        self.stage.module.zero_grad()
-        with seeded(self.seed, self.step, self.workers.rank), self.autocast():
-            loss = self.stage.loss(self._batch()).mean()
-        self.scaler.scale(loss).backward()
-        loss = loss.detach().float()
-        gradients = [weight.grad for weight in self.parameters if weight.grad is not None]
-        self.workers.average([loss, spent, *gradients])
-        for optimiser, _ in self.optimisers:
-            self.scaler.unscale_(optimiser)
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
-        if norm.isfinite():
-            warm_up_then_decay = min(0.1 + self.done / 0.03, 1, (1 - self.done) / 0.7)
-            for optimiser, rate in self.optimisers:
-                optimiser.param_groups[0]["lr"] = rate * warm_up_then_decay
-                optimiser.step()
-        self.scaler.update()
+    def _take_step(self) -> bool:
+        """False if the loss or its gradient is not finite."""
+        if not self.owner.training:
+            self.owner.train()
+        self.optimiser.zero_grad()
+        with reseeded(self._batch(), self.seed, self.step, self.workers.rank) as batch:
+            loss = self.mean_loss(lambda: batch)
+        self.fabric.backward(loss)
+        norm = self.fabric.clip_gradients(
+            self.mean_loss, self.optimiser, max_norm=1.0, error_if_nonfinite=False
+        )
         # In float16 an overflowing gradient only means that the scaler must back off.
-        return bool(loss.isfinite() and (norm.isfinite() or self.scaler.is_enabled()))
+        can_step = bool(norm.isfinite()) or self.settings.scales_gradients
+        if can_step:
+            schedule = min(0.1 + self.done / _WARM_UP_SHARE, 1, (1 - self.done) / _DECAY_SHARE)
+            self.optimiser.param_groups[0]["lr"] = self.stage.learning_rate * schedule
+            self.optimiser.step()
+        return can_step and not self.workers.any(not loss.isfinite())
 
     def _check(self) -> None:
         losses = self._held_out_losses()
@@ -165,12 +219,15 @@ class Descent:
 
     def _has_stalled(self) -> bool:
         # The start does not count: a warm one is left behind until the rate decays.
-        return bool(self.history) and self.history[::-1].index(min(self.history)) >= self.patience
+        if not self.history:
+            return False
+        checks_since_best = self.history[::-1].index(min(self.history))
+        return checks_since_best >= self.settings.patience
 
     def _held_out_losses(self) -> Tensor:
-        loss = self.stage.criterion or self.stage.loss
-        size = self.stage.batch_size if self.stage.heavy else len(self.held_out)
+        self.owner.eval()
+        loss, size = self.stage.criterion or self.stage.loss, self.settings.held_out_batch_size
         # The same noise at every check, so that checks are comparable.
-        with torch.no_grad(), seeded(0, "held out"):
-            losses = torch.cat([loss(batch) for batch in self.held_out.batches(size)])
+        with torch.no_grad(), reseeded(self.held_out, 0, "held out") as rows:
+            losses = torch.cat([loss(batch) for batch in rows.batches(size)])
         return self.workers.of_first(losses.cpu())

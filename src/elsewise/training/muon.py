@@ -1,33 +1,41 @@
-"""Muon (Jordan et al. 2024) for weight matrices and convolution kernels."""
+"""Muon (Jordan et al. 2024) for weight matrices and convolution kernels, and Adam for the rest."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+_MATRIX_RATE_FACTOR = 8
 
-class Muon(torch.optim.Optimizer):
-    """Momentum, orthogonalised. PyTorch's own takes no kernels and works in bfloat16 only."""
 
-    def __init__(self, matrices: Iterable[Tensor], lr: float) -> None:
-        super().__init__(matrices, {"lr": lr})
+class Muon(torch.optim.Adam):
+    """Momentum, orthogonalised. PyTorch's own takes no kernels and works in bfloat16 only.
+
+    It is one optimiser for both sorts of weight, as a gradient scaler steps only one at a time.
+    """
+
+    def __init__(self, weights: Iterable[Tensor], matrices: Sequence[Tensor], fused: bool) -> None:
+        super().__init__(weights, betas=(0.9, 0.99), fused=fused)
+        self.matrices = list(matrices)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                momentum.lerp_(weight.grad, 0.1)
-                update = weight.grad.lerp(momentum, 0.9).flatten(1)
-                tallness = max(1, update.shape[0] / update.shape[1])
-                weight.sub_(
-                    _orthogonalised(update).view(weight.shape), alpha=group["lr"] * tallness**0.5
-                )
+        rate = _MATRIX_RATE_FACTOR * self.param_groups[0]["lr"]
+        for weight in self.matrices:
+            if weight.grad is None:
+                continue
+            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+            momentum.lerp_(weight.grad, 0.1)
+            update = weight.grad.lerp(momentum, 0.9).flatten(1)
+            tallness = max(1, update.shape[0] / update.shape[1])
+            weight.sub_(_orthogonalised(update).view(weight.shape), alpha=rate * tallness**0.5)
+            weight.grad = None  # So that Adam passes over it.
+        super().step()
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
-    """Newton-Schulz steps that push every singular value to about one."""
+    """Newton-Schulz steps X ← aX + (bXXᵀ + c(XXᵀ)²)X, which push each singular value to about 1."""
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonalised(matrix.T).T.contiguous()
     matrix = matrix / (matrix.norm() + 1e-12)

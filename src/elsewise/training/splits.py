@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
+from elsewise.data.rows import Rows
 from elsewise.errors import InputError, check_known
-from elsewise.mechanisms.base import Rows
 from elsewise.randomness import numpy_generator
 
 
@@ -35,6 +35,7 @@ class Splitter:
         return rows[~held_out], rows[held_out]
 
     def resample(self, rows: Rows, member: int) -> Rows:
+        """The Poisson bootstrap: a member gives each group one weight, in every mechanism."""
         generator = numpy_generator(self.seed, "resample", member)
         while True:
             copies = generator.poisson(1, self.group_count)[self.group[rows.positions]]

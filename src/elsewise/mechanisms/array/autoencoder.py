@@ -4,32 +4,40 @@ import math
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from elsewise.data.kinds import Kind
+from elsewise.data.rows import Parents, Rows
 from elsewise.errors import check_count
-from elsewise.mechanisms.array.base import ArrayMechanism
+from elsewise.mechanisms.array.base import ArrayMechanism, normal_like
 from elsewise.mechanisms.array.predictor import training_steps
-from elsewise.mechanisms.base import Parents, Rows, Stage
-from elsewise.mechanisms.scalar.transforms import normal_log_density
+from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import conditional_network, embedder
 from elsewise.networks.encoders import ArrayEncoder, hidden_matrices, perceptron
+from elsewise.networks.transforms import normal_log_density
+from elsewise.training.stage import Stage
 
 # Fixed, because a learned spread shrinks until the code swallows what the parents should explain.
 _DECODER_SPREAD = 0.5
 
 
+@register("ConditionalVAE")
 class ConditionalVAE(ArrayMechanism):
     """value = decoder(code, parents) + residual, where the code is the encoder's mean.
 
     Args:
         latent_size: The length of the code.
+
+    >>> data = ew.Dataset(patients[["age"]], arrays={"panel": patients[["dose", "pressure"]]})
+    >>> scm = ew.SCM("age -> panel", {"panel": ew.mechanisms.ConditionalVAE(2)}).fit(data, steps=10)
+    >>> scm.counterfactual(data[:3], {"age": 60})["panel"].shape
+    (3, 2)
     """
 
     density_caveat = "a lower bound (the ELBO), estimated from one draw"
 
     def __init__(self, latent_size: int = 32) -> None:
-        check_count(latent_size, "latent_size")
+        check_count(latent_size, "latent_size", maximum=2**16)
         super().__init__(latent_size=latent_size)
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
@@ -43,10 +51,19 @@ class ConditionalVAE(ArrayMechanism):
     def generator_stage(self, rows: int) -> Stage:
         modules = self.generator_modules()
         matrices = hidden_matrices(modules, without=(self.decoder.head, self.posterior[-1]))
-        return Stage(self.loss, modules, training_steps(rows, 25), 64, 1e-3, matrices, heavy=True)
+        return Stage(
+            self.loss,
+            modules,
+            training_steps(rows, 25),
+            64,
+            1e-3,
+            matrices,
+            heavy=True,
+            name="autoencoder",
+        )
 
     def loss(self, rows: Rows) -> Tensor:
-        return -self._log_density(rows.value, rows.parents) / self.size
+        return -self._log_density(rows.value, rows.parents, rows.generator) / self.size
 
     def _posterior(self, standard: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         summary = self.summarise(self.standardise.scaling.users_layout(standard))
@@ -66,10 +83,12 @@ class ConditionalVAE(ArrayMechanism):
         mean = self._mean(code, self.features(parents, len(noise)))
         return self._restored(mean + residual.reshape(mean.shape), parents)
 
-    def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
+    def _log_density(
+        self, value: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
         standard, features = self.standard(value, parents), self.features(parents, len(value))
         mean, log_spread = self._posterior(standard, features)
-        code = mean + log_spread.exp() * torch.randn_like(mean)
+        code = mean + log_spread.exp() * normal_like(mean, generator)
         misfit = (standard - self._mean(code, features)) / _DECODER_SPREAD
         fit = (normal_log_density(misfit) - math.log(_DECODER_SPREAD)).flatten(1).sum(1)
         divergence = ((mean**2 + (2 * log_spread).exp() - 1) / 2 - log_spread).sum(1)

@@ -2,20 +2,28 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from elsewise.data.kinds import Kind
+from elsewise.data.rows import Parents, Rows, take
 from elsewise.errors import InputError
 from elsewise.mechanisms.array.predictor import Predictor
-from elsewise.mechanisms.base import Mechanism, Parents, Rows, Stage, take
+from elsewise.mechanisms.base import Likelihood, Mechanism, drawing_from
 from elsewise.networks.conditioning import ConditionalScaling
-from elsewise.networks.encoders import network_shape, rows_per_chunk
+from elsewise.networks.encoders import rows_per_chunk
 from elsewise.networks.features import ParentFeatures
+from elsewise.training.stage import Stage
 
 _VALUES_FOR_STATISTICS = 2**23
 _PREDICTOR_SHARE = 0.08
+
+
+def normal_like(tensor: Tensor, generator: Generator | None) -> Tensor:
+    """Drawn on the CPU, where the generator is."""
+    return torch.empty_like(tensor, device="cpu").normal_(generator=generator).to(tensor.device)
 
 
 class ArrayMechanism(Mechanism):
@@ -31,11 +39,11 @@ class ArrayMechanism(Mechanism):
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
         super().build(name, kind, parents)
-        self.shape = network_shape(kind)
+        self.shape = kind.channels_first_shape
         self.size = math.prod(self.shape)
         self.features = ParentFeatures(parents)
         self.standardise = ConditionalScaling(kind, self.features.plain_size)
-        scalars = {parent: own for parent, own in parents.items() if not own.is_array}
+        scalars = {parent: parents[parent] for parent in parents if not parents[parent].is_array}
         self.predictor = Predictor(kind, scalars) if scalars else None
 
     def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
@@ -46,8 +54,8 @@ class ArrayMechanism(Mechanism):
             self.predictor.start(train)
 
     def stages(self, rows: int) -> list[Stage]:
-        reader = [] if self.predictor is None else [self.predictor.stage(rows, _PREDICTOR_SHARE)]
-        return [*reader, self.generator_stage(rows)]
+        reading = [] if self.predictor is None else [self.predictor.stage(rows, _PREDICTOR_SHARE)]
+        return [*reading, self.generator_stage(rows)]
 
     def generator_stage(self, rows: int) -> Stage:
         raise NotImplementedError
@@ -59,8 +67,9 @@ class ArrayMechanism(Mechanism):
         if self.predictor is not None:
             self.predictor.calibrate(held_out.at_most(500))
 
-    def sample_noise(self, count: int) -> Tensor:
-        return nn.functional.pad(torch.randn(count, self.code_size), (0, self.residual_size))
+    def sample_noise(self, count: int, generator: Generator | None = None) -> Tensor:
+        code = torch.randn(count, self.code_size, dtype=torch.float32, generator=generator)
+        return nn.functional.pad(code, (0, self.residual_size))
 
     def noise_log_prob(self, noise: Tensor) -> Tensor:
         return super().noise_log_prob(noise[:, : self.code_size])
@@ -77,16 +86,21 @@ class ArrayMechanism(Mechanism):
         edited = self._in_chunks(self._decode, noise, parents).to(rows.device)
         return edited.where(edited.isfinite(), rows.value).clamp(self.kind.low, self.kind.high)
 
-    def quantile(self, normal: Tensor, parents: Parents) -> Tensor:
-        return self.generate(self.sample_noise(len(normal)), parents)
+    def quantile(
+        self, normal: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
+        return self.generate(drawing_from(generator, self.sample_noise, len(normal)), parents)
 
-    def abduct(self, value: Tensor, parents: Parents) -> Tensor:
+    def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
         return self._in_chunks(self._encode, value, parents)
 
-    def log_prob(self, value: Tensor, parents: Parents) -> Tensor:
-        return self._in_chunks(self._log_density, value, parents).double()
+    def log_prob(
+        self, value: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
+        log_density = partial(self._log_density, generator=generator)
+        return self._in_chunks(log_density, value, parents).double()
 
-    def evidence(self, value: Tensor) -> Callable[[Tensor, Parents], Tensor]:
+    def evidence(self, value: Tensor) -> Likelihood:
         # A likelihood over hundreds of pixels would put all weight on one candidate.
         predictor = self.predictor
         if predictor is None or len(predictor.targets) < len(self.parent_kinds):
@@ -110,7 +124,7 @@ class ArrayMechanism(Mechanism):
         for start in range(0, max(1, len(tensor)), size):
             rows = slice(start, start + size)
             given = (
-                {name: value[rows].to(device) for name, value in own.items()} for own in parents
+                {name: value[rows].to(device) for name, value in world.items()} for world in parents
             )
             results.append(function(tensor[rows].to(device), *given).cpu())
         return torch.cat(results)
@@ -127,10 +141,12 @@ class ArrayMechanism(Mechanism):
         value = self.standardise.inverse(standard, self.features.plain(parents, len(standard)))
         return value if self.kind.dtype in ("float64", "int32", "int64") else value.float()
 
-    def _dequantised(self, value: Tensor) -> Tensor:
+    def _dequantised(self, value: Tensor, generator: Generator | None) -> Tensor:
         """Whole-number pixels spread over their bins, so that they have a density."""
+        if self.kind.dtype.startswith("float"):
+            return value
         return (
-            value if self.kind.dtype.startswith("float") else value + torch.rand_like(value) - 0.5
+            value + torch.rand(value.shape, dtype=value.dtype, generator=generator).to(value) - 0.5
         )
 
     def _encode(self, value: Tensor, parents: Parents) -> Tensor:
@@ -139,5 +155,7 @@ class ArrayMechanism(Mechanism):
     def _decode(self, noise: Tensor, parents: Parents) -> Tensor:
         raise NotImplementedError
 
-    def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
+    def _log_density(
+        self, value: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
         raise NotImplementedError

@@ -4,24 +4,32 @@ import math
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from elsewise.data.kinds import Kind
+from elsewise.data.rows import Parents, Rows
 from elsewise.errors import InputError
 from elsewise.mechanisms.array.base import ArrayMechanism
 from elsewise.mechanisms.array.predictor import training_steps
-from elsewise.mechanisms.base import Parents, Rows, Stage
-from elsewise.mechanisms.scalar.transforms import normal_log_density
+from elsewise.mechanisms.registry import register
 from elsewise.networks.invertible import Autoregressive, Coupling
+from elsewise.networks.transforms import normal_log_density
+from elsewise.training.stage import Stage
 
 _LARGEST_SIZE = 32 * 32 * 3
 _LOGIT_MARGIN = 1e-5
 
 
+@register("CouplingFlow")
 class CouplingFlow(ArrayMechanism):
     """Logit, eight affine couplings, then one autoregressive layer that sees the parents.
 
     For whole-number pixels `log_prob` is the exact density at the centre of their bins.
+
+    >>> data = ew.Dataset(patients[["age"]], arrays={"panel": patients[["dose", "pressure"]]})
+    >>> scm = ew.SCM("age -> panel", {"panel": ew.mechanisms.CouplingFlow()}).fit(data, steps=10)
+    >>> scm.counterfactual(data[:3], {"age": 60})["panel"].shape
+    (3, 2)
     """
 
     residual_size = 0
@@ -43,10 +51,13 @@ class CouplingFlow(ArrayMechanism):
 
     def generator_stage(self, rows: int) -> Stage:
         steps = training_steps(rows, 30)
-        return Stage(self.loss, self.generator_modules(), steps, 64, 1e-3, heavy=True)
+        return Stage(self.loss, self.generator_modules(), steps, 64, 1e-3, heavy=True, name="flow")
 
     def loss(self, rows: Rows) -> Tensor:
-        return -self._log_density(self._dequantised(rows.value), rows.parents) / self.size
+        return (
+            -self._log_density(self._dequantised(rows.value, rows.generator), rows.parents)
+            / self.size
+        )
 
     def _to_noise(self, value: Tensor, parents: Parents) -> tuple[Tensor, Tensor]:
         scaling = self.standardise.scaling
@@ -76,6 +87,8 @@ class CouplingFlow(ArrayMechanism):
         share = (torch.sigmoid(x) - _LOGIT_MARGIN) / (1 - 2 * _LOGIT_MARGIN)
         return self.standardise.scaling.users_layout(share * (self.kind.high + 1) - 0.5)
 
-    def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
+    def _log_density(
+        self, value: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
         noise, log_determinant = self._to_noise(value, parents)
         return normal_log_density(noise).sum(1) + log_determinant

@@ -3,28 +3,31 @@
 import math
 from collections.abc import Mapping
 from itertools import pairwise
-from time import monotonic
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from elsewise.data.kinds import Categorical, Image, Kind, Vector
+from elsewise.data.rows import Parents, Rows
 from elsewise.errors import check_count
-from elsewise.mechanisms.array.base import ArrayMechanism
+from elsewise.mechanisms.array.base import ArrayMechanism, normal_like
 from elsewise.mechanisms.array.distillation import Distillation
 from elsewise.mechanisms.array.predictor import training_steps
-from elsewise.mechanisms.base import Parents, Rows, Stage
-from elsewise.mechanisms.scalar.transforms import normal_log_density
+from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import UNet, conditional_network, embedder
 from elsewise.networks.editor import Editor
 from elsewise.networks.encoders import hidden_matrices
 from elsewise.networks.landmarks import Landmarks
+from elsewise.networks.transforms import normal_log_density
+from elsewise.training.budget import Budget
+from elsewise.training.stage import Stage
 
 _FREQUENCIES = (0.5, 1.0, 2.0, 4.0)
 _LARGEST_EXACT_TRACE = 8
 _TRIAL_GUIDANCE, _MAX_GUIDANCE = 0.25, 0.35
 
 
+@register("FlowMatching")
 class FlowMatching(ArrayMechanism):
     """Conditional flow matching (Lipman et al. 2023): dx/dt = v(x, t, parents), noise to data.
 
@@ -43,6 +46,11 @@ class FlowMatching(ArrayMechanism):
     Args:
         steps: Euler steps. By default 8 for images and 48 for vectors.
         distil: False leaves all the training, and every answer, to the flow.
+
+    >>> data = ew.Dataset(patients[["age"]], arrays={"panel": patients[["dose", "pressure"]]})
+    >>> scm = ew.SCM("age -> panel", {"panel": ew.mechanisms.FlowMatching()}).fit(data, steps=10)
+    >>> scm.counterfactual(data[:3], {"age": 60})["panel"].shape
+    (3, 2)
     """
 
     density_caveat = "an estimate, by integrating the flow's divergence"
@@ -51,7 +59,7 @@ class FlowMatching(ArrayMechanism):
 
     def __init__(self, steps: int | None = None, distil: bool = True) -> None:
         if steps is not None:
-            check_count(steps, "steps")
+            check_count(steps, "steps", maximum=10_000)
         super().__init__(steps=steps, distil=distil)
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
@@ -98,6 +106,7 @@ class FlowMatching(ArrayMechanism):
             matrices,
             heavy=True,
             conclude=self._calibrate_guidance,
+            name="flow",
         )
 
     def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
@@ -107,18 +116,18 @@ class FlowMatching(ArrayMechanism):
             self.is_distilled.fill_(distillation.has_succeeded(held_out))
 
     @property
-    def can_carry(self) -> bool:
+    def can_edit_directly(self) -> bool:
         return bool(self.is_distilled)
 
-    def carry(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
+    def edit_directly(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
         def edit(chunk: Tensor, old: Parents, new: Parents) -> Tensor:
             assert self.editor is not None
-            features = (self.features(own, len(chunk)) for own in (old, new))
+            features = self.features(old, len(chunk)), self.features(new, len(chunk))
             return self._restored(self.editor(self.standard(chunk, old), *features), new)
 
         return self._bounded(self._in_chunks(edit, value, parents, new_parents))
 
-    def _calibrate_guidance(self, held_out: Rows, deadline: float) -> None:
+    def _calibrate_guidance(self, held_out: Rows, budget: Budget) -> None:
         if isinstance(self.kind, Vector) or self.predictor is None:
             return
         predictor, misses = self.predictor, []
@@ -130,11 +139,11 @@ class FlowMatching(ArrayMechanism):
         def reading(images: Tensor) -> Tensor:
             outputs = predictor(images.to(held_out.device))
             parts = (outputs[name] for name in edited)
-            return torch.cat([own.softmax(1) if own.shape[1] > 1 else own for own in parts], 1)
+            return torch.cat([part.softmax(1) if part.shape[1] > 1 else part for part in parts], 1)
 
-        took = 0.0
-        for rows in held_out.at_most(192).batches(max(2, 2**15 // self.size)):
-            if (started := monotonic()) + 1.5 * took > deadline:
+        clock = budget.part(share=0.7).clock()
+        for step, rows in enumerate(held_out.at_most(192).batches(max(2, 2**15 // self.size))):
+            if clock.has_run_out(step):
                 break
             # Each image is given its neighbour's parents, and should then read like that neighbour.
             swapped = {**rows.parents, **{name: rows.parents[name].roll(1) for name in edited}}
@@ -143,7 +152,6 @@ class FlowMatching(ArrayMechanism):
                 self.guidance.fill_(guidance)
                 trials.append(reading(self.trial_edit(rows, swapped)) - wanted)
             misses.append(torch.stack([*trials, wanted - reading(rows.value)]))
-            took = monotonic() - started
         self.guidance.zero_()
         if misses:
             plain, guided, asked = torch.cat(misses, 1)
@@ -153,8 +161,9 @@ class FlowMatching(ArrayMechanism):
 
     def loss(self, rows: Rows) -> Tensor:
         data = self.standard(rows.value, rows.parents) * self.data_spread
-        noise = torch.randn_like(data)
-        time = torch.sigmoid(self.time_centre + 1.5 * torch.randn(len(data), device=data.device))
+        noise = normal_like(data, rows.generator)
+        logits = normal_like(data.new_empty(len(data)), rows.generator)
+        time = torch.sigmoid(self.time_centre + 1.5 * logits)
         point = torch.lerp(noise, data, self._per_row(time))
         velocity = self._velocity(point, time, self.features(rows.parents, len(data)))
         return (velocity - (data - noise)).square().flatten(1).mean(1)
@@ -199,32 +208,37 @@ class FlowMatching(ArrayMechanism):
     def _push(self, guidance: Tensor, time: float) -> Tensor:
         return self._per_row(1 + guidance * (0.5 + time))
 
-    def _log_density(self, value: Tensor, parents: Parents) -> Tensor:
+    def _log_density(
+        self, value: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
         features = self.features(parents, len(value))
-        point = self.standard(self._dequantised(value), parents) * self.data_spread
+        point = self.standard(self._dequantised(value, generator), parents) * self.data_spread
         total = self.standardise.log_determinant(self.features.plain(parents, len(value)))
         total = total + self.size * math.log(self.data_spread)
         # Midpoint steps that shorten towards the data, where the flow is stiffest.
-        times = (1 - torch.linspace(0, 1, 17) ** 2).tolist()
+        times = (1 - torch.linspace(0, 1, 17, dtype=torch.float32) ** 2).tolist()
         for start, end in pairwise(times):
             middle = point + (end - start) / 2 * self._velocity(point, start, features)
-            velocity, divergence = self._with_divergence(middle, (start + end) / 2, features)
+            velocity, divergence = self._with_divergence(
+                middle, (start + end) / 2, features, generator
+            )
             point, total = point + (end - start) * velocity, total + (end - start) * divergence
         return total + normal_log_density(point).flatten(1).sum(1)
 
     def _with_divergence(
-        self, point: Tensor, time: float, features: Tensor
+        self, point: Tensor, time: float, features: Tensor, generator: Generator | None
     ) -> tuple[Tensor, Tensor]:
+        """The trace of ∂v/∂x: exact for a few values, else Hutchinson's estimate εᵀ(∂v/∂x)ε."""
         if self.size <= _LARGEST_EXACT_TRACE:
             probes = torch.eye(self.size).view(self.size, 1, *self.shape).expand(-1, *point.shape)
         else:
-            probes = torch.randn(1, *point.shape).sign()
+            probes = torch.randn(1, *point.shape, dtype=point.dtype, generator=generator).sign()
         with torch.enable_grad():
             point = point.detach().requires_grad_()
             velocity = self._velocity(point, time, features)
             terms = [
                 torch.autograd.grad(velocity, point, probe, retain_graph=True)[0] * probe
-                for probe in probes.to(point.device)
+                for probe in probes.to(point)
             ]
         return velocity.detach(), torch.stack(terms, 1).flatten(1).sum(1)
 

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from elsewise.data.kinds import Categorical, Kind
-from elsewise.mechanisms.base import Parents, Rows, Stage
+from elsewise.data.rows import Parents, Rows
 from elsewise.networks.encoders import ArrayEncoder, hidden_matrices
+from elsewise.training.stage import Stage
 
 _MAX_MISSED = 0.1
 
@@ -53,7 +54,17 @@ class Predictor(nn.Module):
 
     def stage(self, rows: int, share: float = 1.0) -> Stage:
         steps = training_steps(rows, 15)
-        return Stage(self.loss, self, steps, 64, 2e-3, hidden_matrices(self), share, heavy=True)
+        return Stage(
+            self.loss,
+            self,
+            steps,
+            64,
+            2e-3,
+            hidden_matrices(self),
+            share,
+            heavy=True,
+            name="predictor",
+        )
 
     def forward(self, values: Tensor) -> dict[str, Tensor]:
         """Logits, or the standardised value in a single column."""
@@ -81,7 +92,7 @@ class Predictor(nn.Module):
             if len(codes) < 3:
                 continue
             if self._is_class(name):
-                temperatures = torch.logspace(-0.2, 1.2, 15)
+                temperatures = torch.logspace(-0.2, 1.2, 15, dtype=torch.float32)
                 losses = [
                     nn.functional.cross_entropy(output / heat, codes.long())
                     for heat in temperatures
@@ -113,9 +124,9 @@ class Predictor(nn.Module):
         for name, guess in self.best_guesses(self.outputs(rows)).items():
             codes = rows.parent(name)
             if self._is_class(name):
-                missed, by_chance = ((own != codes).sum() for own in (guess, codes.mode().values))
+                missed, by_chance = (guess != codes).sum(), (codes.mode().values != codes).sum()
             else:
-                missed, by_chance = (((own - codes) ** 2).sum() for own in (guess, codes.mean()))
+                missed, by_chance = (guess - codes).square().mean(), codes.var(correction=0)
             if missed < _MAX_MISSED * by_chance:
                 names.append(name)
         return names

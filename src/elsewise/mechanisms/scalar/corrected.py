@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from elsewise.data.kinds import Kind
-from elsewise.mechanisms.base import Mechanism, Parents, Stage
+from elsewise.data.rows import Parents
+from elsewise.mechanisms.base import Mechanism
 from elsewise.networks.encoders import perceptron
 from elsewise.networks.features import ParentFeatures
+from elsewise.training.stage import Stage
 
 MAX_ROWS_AT_ONCE = 50_000
 """Whole-batch fits use an evenly spread subset of a longer table."""
@@ -36,13 +38,31 @@ class CorrectedMechanism(Mechanism):
         return torch.cat([self.network(chunk) for chunk in chunks]).double()
 
     def stages(self, rows: int) -> list[Stage]:
-        if self.network is None or rows < 100 and not self.features.embedded:
+        if self.network is None or (rows < 100 and not self.features.embedded):
             return []
         learned = torch.nn.ModuleList([self.features, self.network])
         if self.features.embedded:
             steps = min(4000, max(400, rows // 3))
-            return [Stage(self.loss, learned, steps, batch_size=64, learning_rate=2e-3, heavy=True)]
+            return [
+                Stage(
+                    self.loss,
+                    learned,
+                    steps,
+                    batch_size=64,
+                    learning_rate=2e-3,
+                    heavy=True,
+                    name="network",
+                )
+            ]
         steps = min(1500, max(400, rows // 5))
         return [
-            Stage(self.loss, learned, steps, batch_size=256, learning_rate=1e-2, must_prove=True)
+            Stage(
+                self.loss,
+                learned,
+                steps,
+                batch_size=256,
+                learning_rate=1e-2,
+                must_prove=True,
+                name="correction",
+            )
         ]

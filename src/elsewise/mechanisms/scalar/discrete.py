@@ -8,12 +8,14 @@ import math
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from elsewise.data.kinds import Kind
-from elsewise.mechanisms.base import Parents, Rows
+from elsewise.data.rows import Parents, Rows
+from elsewise.mechanisms.base import drawing_from
+from elsewise.mechanisms.registry import register
 from elsewise.mechanisms.scalar.corrected import MAX_ROWS_AT_ONCE, CorrectedMechanism
-from elsewise.mechanisms.scalar.transforms import normal_log_mass, truncated_normal
+from elsewise.networks.transforms import normal_log_mass, truncated_normal
 
 _FAR = 1e6
 _MAX_INTERACTING = 8
@@ -29,7 +31,8 @@ class _Discrete(CorrectedMechanism):
         super().build(name, kind, parents)
         size = self.correction_size
         inputs = self.features.plain_size
-        self.pairs = torch.triu_indices(*[inputs if inputs <= _MAX_INTERACTING else 0] * 2)
+        interacting = inputs if inputs <= _MAX_INTERACTING else 0
+        self.pairs = torch.triu_indices(interacting, interacting)
         self.slopes = nn.Parameter(
             torch.zeros(inputs + self.pairs.shape[1], size, dtype=torch.float64)
         )
@@ -67,7 +70,9 @@ class _Discrete(CorrectedMechanism):
     def is_ambiguous(self, value: Tensor, parents: Parents) -> Tensor:
         return torch.ones(len(value), dtype=torch.bool)
 
-    def log_prob(self, value: Tensor, parents: Parents) -> Tensor:
+    def log_prob(
+        self, value: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
         return self._log_mass(value, self._predictors(parents, len(value)))
 
     def _predictors(self, parents: Parents, count: int) -> Tensor:
@@ -98,8 +103,14 @@ class _Discrete(CorrectedMechanism):
         raise NotImplementedError
 
 
+@register("GumbelMax")
 class GumbelMax(_Discrete):
-    """value = argmax(logits(parents) + Gumbel noise), after Oberst and Sontag (2019)."""
+    """value = argmax(logits(parents) + Gumbel noise), after Oberst and Sontag (2019).
+
+    >>> scm = ew.SCM("age -> group").fit(patients.assign(group=list("ab") * 1000))
+    >>> type(scm.mechanisms["group"]).__name__
+    'GumbelMax'
+    """
 
     kinds = ("categorical", "ordinal")
 
@@ -107,8 +118,9 @@ class GumbelMax(_Discrete):
     def correction_size(self) -> int:
         return len(self.kind.labels)
 
-    def sample_noise(self, count: int) -> Tensor:
-        return -torch.empty(count, len(self.levels), dtype=torch.float64).exponential_().log()
+    def sample_noise(self, count: int, generator: Generator | None = None) -> Tensor:
+        noise = torch.empty(count, len(self.levels), dtype=torch.float64)
+        return -noise.exponential_(generator=generator).log()
 
     def noise_log_prob(self, noise: Tensor) -> Tensor:
         return -(noise + (-noise).exp()).sum(1)
@@ -116,14 +128,19 @@ class GumbelMax(_Discrete):
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
         return (self._predictors(parents, len(noise)) + self.levels + noise).argmax(1).double()
 
-    def quantile(self, normal: Tensor, parents: Parents) -> Tensor:
+    def quantile(
+        self, normal: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
         cumulative = (self._predictors(parents, len(normal)) + self.levels).softmax(1).cumsum(1)
         return (cumulative[:, :-1] < torch.special.ndtr(normal)[:, None]).sum(1).double()
 
-    def abduct(self, value: Tensor, parents: Parents) -> Tensor:
+    def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
         # The winner's score is a standard Gumbel; the others are Gumbels truncated below it.
         logits = (self._predictors(parents, len(value)) + self.levels).log_softmax(1)
-        gumbels, winner = self.sample_noise(len(value)), value.long()[:, None]
+        gumbels, winner = (
+            drawing_from(generator, self.sample_noise, len(value)),
+            value.long()[:, None],
+        )
         top = gumbels.gather(1, winner)
         scores = torch.minimum(-torch.logaddexp(-top, -(logits + gumbels)), top - 1e-5)
         return scores.scatter(1, winner, top) - logits
@@ -144,8 +161,10 @@ class _Stepped(_Discrete):
         location, scale = self._location_scale(self._predictors(parents, len(noise)))
         return self._step(location + scale * noise)
 
-    def abduct(self, value: Tensor, parents: Parents) -> Tensor:
-        return truncated_normal(*self._noise_range(value, self._predictors(parents, len(value))))
+    def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
+        return truncated_normal(
+            *self._noise_range(value, self._predictors(parents, len(value))), generator
+        )
 
     def _log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
         return normal_log_mass(*self._noise_range(value, predictors))
@@ -173,8 +192,14 @@ class _Stepped(_Discrete):
         raise NotImplementedError
 
 
+@register("OrderedSteps")
 class OrderedSteps(_Stepped):
-    """An ordered probit with free thresholds, whose location is any function of the parents."""
+    """An ordered probit with free thresholds, whose location is any function of the parents.
+
+    >>> scm = ew.SCM("age -> treated").fit(patients)
+    >>> type(scm.mechanisms["treated"]).__name__
+    'OrderedSteps'
+    """
 
     kinds = ("ordinal",)
     correction_size = 1
@@ -199,11 +224,16 @@ class OrderedSteps(_Stepped):
         return torch.searchsorted(self._thresholds(), position.contiguous()).double()
 
 
+@register("CountSteps")
 class CountSteps(_Stepped):
     """Steps at a Box-Cox power of k + ½, so counts may vary more or less than Poisson ones.
 
     `levels` holds the location, the log scale, the power's logit, and how far the edge of zero
     moves, which lets zeros be rarer or commoner than the rest suggests.
+
+    >>> scm = ew.SCM("age -> treated").fit(ew.Dataset(patients, kinds={"treated": "count"}))
+    >>> type(scm.mechanisms["treated"]).__name__
+    'CountSteps'
     """
 
     kinds = ("count",)

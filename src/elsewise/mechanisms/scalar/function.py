@@ -1,15 +1,17 @@
 """A mechanism that the user writes down."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.special import logsumexp
-from torch import Tensor
+from torch import Generator, Tensor
 
+from elsewise.data.rows import Parents, Rows
 from elsewise.errors import InputError, listing
-from elsewise.mechanisms.base import Mechanism, Parents
+from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.mechanisms.distributions import UserDistribution, is_distribution
 
 _MAX_DISCRETE_VALUES = 1000
@@ -25,7 +27,12 @@ class Function(Mechanism):
             noise; it may be flat in places.
         noise: A scalar distribution, from `torch.distributions` or frozen from `scipy.stats`.
 
-    >>> hat = Function(lambda parents, wind: wind * parents["T"], torch.distributions.Uniform(0, 2))
+    >>> from scipy import stats
+    >>> throw = ew.mechanisms.Function(lambda parents, noise: noise, stats.expon())
+    >>> hat = ew.mechanisms.Function(lambda parents, wind: wind * parents["T"], stats.uniform(0, 2))
+    >>> scm = ew.SCM("T -> Y", {"T": throw, "Y": hat})
+    >>> scm.counterfactual(pd.DataFrame({"T": [1.0], "Y": [0.5]}), {"T": 2})["Y"]
+    array([1.])
     """
 
     kinds = ("real", "positive", "bounded", "count")
@@ -42,8 +49,11 @@ class Function(Mechanism):
             )
         self.function, self.noise = function, UserDistribution(noise)
 
-    def sample_noise(self, count: int) -> Tensor:
-        return torch.tensor(self.noise.sample(count))
+    def refit(self, rows: Rows) -> None:
+        """It learns nothing from `rows`, so all members of an ensemble are alike."""
+
+    def sample_noise(self, count: int, generator: Generator | None = None) -> Tensor:
+        return torch.tensor(self.noise.sample(count, generator))
 
     def noise_log_prob(self, noise: Tensor) -> Tensor:
         return torch.tensor(self.noise.log_density(noise.numpy()))
@@ -54,15 +64,17 @@ class Function(Mechanism):
             raise InputError(f"The function of {self.name!r} gave NaN. Check it on these parents.")
         return torch.tensor(self.kind.encode(self.name, value))
 
-    def quantile(self, normal: Tensor, parents: Parents) -> Tensor:
-        return self.generate(self.sample_noise(len(normal)), parents)
+    def quantile(
+        self, normal: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
+        return self.generate(drawing_from(generator, self.sample_noise, len(normal)), parents)
 
-    def abduct(self, value: Tensor, parents: Parents) -> Tensor:
+    def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
         if self.noise.is_discrete:
             values, log_masses = self._enumerate(value, parents)
             self._refuse_unreachable(np.isneginf(log_masses.max(1)))
             return torch.tensor(values)[
-                torch.distributions.Categorical(logits=torch.tensor(log_masses)).sample()
+                torch.tensor(log_masses).softmax(1).multinomial(1, True, generator=generator)[:, 0]
             ]
         low, high, reached = self._solutions(value, parents)
         self._refuse_unreachable(~reached)
@@ -70,7 +82,8 @@ class Function(Mechanism):
         noise = low + (high - low) / 2
         if (flat := self._is_flat(low, high)).any():
             start, end = self.noise.cdf(low[flat]), self.noise.cdf(high[flat])
-            share = start + (end - start) * torch.rand(len(start), dtype=torch.float64).numpy()
+            uniform = torch.rand(len(start), dtype=torch.float64, generator=generator)
+            share = start + (end - start) * uniform.numpy()
             noise[flat] = _first_true(
                 lambda guess: self.noise.cdf(guess) >= share, low[flat], high[flat]
             )
@@ -81,12 +94,14 @@ class Function(Mechanism):
             return torch.tensor(np.isfinite(self._enumerate(value, parents)[1]).sum(1) > 1)
         return torch.tensor(self._is_flat(*self._solutions(value, parents)[:2]))
 
-    def log_prob(self, value: Tensor, parents: Parents) -> Tensor:
+    def log_prob(
+        self, value: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
         if self.noise.is_discrete:
             return torch.tensor(logsumexp(self._enumerate(value, parents)[1], axis=1))
         low, high, reached = self._solutions(value, parents)
         flat, curve = self._is_flat(low, high), self._curve(parents)
-        step = 1e-6 * (np.abs(low) + self._probes().std())
+        step = 1e-6 * (np.abs(low) + self._probes.std())
         before, after = (np.clip(low + move, *self._range()) for move in (-step, step))
         with np.errstate(all="ignore"):
             slope = np.abs(curve(after) - curve(before)) / (after - before)
@@ -112,25 +127,26 @@ class Function(Mechanism):
 
         return curve
 
+    @cached_property
     def _probes(self) -> np.ndarray:
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)
-            return np.quantile(self.noise.sample(4000), np.linspace(0, 1, 25))
+        """Evenly spaced quantiles of the noise."""
+        draws = self.noise.sample(4000, Generator().manual_seed(0))
+        return np.quantile(draws, np.linspace(0, 1, 25))
 
     def _range(self) -> tuple[float, float]:
-        probes = self._probes()
+        probes = self._probes
         reach = 1e3 * np.ptp(probes)
         low, high = self.noise.support()
         return max(low, probes[0] - reach), min(high, probes[-1] + reach)
 
     def _is_flat(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        return high - low > 1e-6 * np.ptp(self._probes())
+        return high - low > 1e-6 * np.ptp(self._probes)
 
     def _solutions(
         self, value: Tensor, parents: Parents
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The lowest and highest noise that give each value, and whether any does."""
-        curve, target, probes = self._curve(parents), value.numpy(), self._probes()
+        curve, target, probes = self._curve(parents), value.numpy(), self._probes
         profile = np.stack([curve(np.full(len(target), probe)) for probe in probes])
         rises, falls = (profile[1:] > profile[:-1]).any(0), (profile[1:] < profile[:-1]).any(0)
         if (rises & falls).any():
@@ -153,7 +169,7 @@ class Function(Mechanism):
 
     def _enumerate(self, value: Tensor, parents: Parents) -> tuple[np.ndarray, np.ndarray]:
         """Every value of discrete noise, and its log mass in the rows that it explains."""
-        probes, (low, high) = self._probes(), self.noise.support()
+        probes, (low, high) = self._probes, self.noise.support()
         reach = 2 * np.ptp(probes) + 10
         low, high = max(low, probes[0] - reach), min(high, probes[-1] + reach)
         if high - low > _MAX_DISCRETE_VALUES:

@@ -1,15 +1,17 @@
 """The centre and spread of a value given its parents, as simple as the rows allow."""
 
 import copy
+import itertools
 import math
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
-from elsewise.mechanisms.base import clearly_lower
 from elsewise.networks.regression import GaussNewton, RegressionNetwork
+from elsewise.training.budget import Budget
+from elsewise.training.stage import clearly_lower
 
 # Student's t with this many degrees of freedom shrugs off outliers, yet loses almost
 # nothing when the noise is Gaussian.
@@ -63,41 +65,62 @@ class LocationScale(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.location(x), self.log_scale(self._within_limits(x)).clamp(*_LOG_SCALES)
 
-    def fit(self, train: Targets, held_out: Targets, deadline: float) -> None:
+    def fit(
+        self, train: Targets, held_out: Targets, generator: Generator | None, budget: Budget
+    ) -> bool:
+        """Keep the form with the best evidence. False if the budget left some form untried."""
         self.limits = torch.stack([train.x.amin(0), train.x.amax(0)])
         # An enormous precision pins the spread's slopes at zero until it is allowed to vary.
         self.log_scale.precisions[1:] = 1e30
-        self.descend(train, 1, math.inf)
+        self.descend(train, 1)
         self.log_scale.weights[0] = (train.y - self.location(train.x)).std().clamp(min=1e-7).log()
-        best, best_evidence = self, self.descend(train, 30, math.inf)
-        curved = self
-        for start, part in ((None, "location"), ("curved", "log_scale"), ("straight", "log_scale")):
-            if not self.location.inputs or len(train.y) < 30 or time.monotonic() > deadline:
-                break
-            if start == "straight" and not best.log_scale.is_bent:
-                break
-            rival = copy.deepcopy(curved if start == "curved" else self)
-            getattr(rival, part).bend(train.x)
-            evidence = rival.descend(train, 60, deadline)
-            curved = rival if part == "location" else curved
-            margin = _EVIDENCE_TO_BEND * (rival.bends - best.bends)
+        best, best_evidence = self, self.descend(train, 30)
+        if not self.location.inputs or len(train.y) < 30:
+            return True
+        clock, steps = budget.clock(), itertools.count()
+
+        def is_out_of_time() -> bool:
+            return clock.has_run_out(next(steps))
+
+        def try_bending(start: LocationScale, part: str) -> LocationScale:
+            nonlocal best, best_evidence
+            candidate = copy.deepcopy(start)
+            getattr(candidate, part).bend(train.x, generator)
+            evidence = candidate.descend(train, 60, is_out_of_time)
+            margin = _EVIDENCE_TO_BEND * (candidate.bends - best.bends)
             if evidence > best_evidence + margin and not clearly_lower(
-                held_out.loss(*best(held_out.x)), held_out.loss(*rival(held_out.x))
+                held_out.loss(*best(held_out.x)), held_out.loss(*candidate(held_out.x))
             ):
-                best, best_evidence = rival, evidence
-        self.load_state_dict(best.state_dict())
+                best, best_evidence = candidate, evidence
+            return candidate
+
+        try:
+            curved = try_bending(self, "location")
+            try_bending(curved, "log_scale")
+            if best.log_scale.is_bent:
+                try_bending(self, "log_scale")
+        except TimeoutError:
+            # A half-fitted form is never compared, so the clock cannot favour one.
+            return False
+        finally:
+            self.load_state_dict(best.state_dict())
+        return True
 
     @property
     def bends(self) -> int:
         return self.location.is_bent + self.log_scale.is_bent
 
-    def descend(self, rows: Targets, steps: int, deadline: float) -> float:
+    def descend(
+        self, rows: Targets, steps: int, is_out_of_time: Callable[[], bool] | None = None
+    ) -> float:
         """Alternate steps on both networks until they settle; returns the log evidence."""
         location = GaussNewton(self.location, rows.x)
         log_scale = GaussNewton(self.log_scale, self._within_limits(rows.x))
         information = torch.full_like(rows.y, 2.0)
         history = []
         for step in range(steps):
+            if is_out_of_time is not None and is_out_of_time():
+                raise TimeoutError
             adapt = step >= 8
             slope, curvature, _ = rows.derivatives(location.output, log_scale.output)
             location.step(
@@ -109,11 +132,9 @@ class LocationScale(nn.Module):
             )
             fit = -float(rows.loss(location.output, log_scale.output).sum())
             history.append(fit - location.occam_factor - log_scale.occam_factor)
-            recent = history[-5:] if self.bends else history[-2:]
-            settled = step >= (16 if self.bends else 2) and max(recent) - min(recent) < (
-                0.5 if self.bends else 0.01
-            )
-            if settled or time.monotonic() > deadline:
+            min_steps, window, tolerance = (16, 5, 0.5) if self.bends else (2, 2, 0.01)
+            recent = history[-window:]
+            if step >= min_steps and max(recent) - min(recent) < tolerance:
                 break
         return history[-1]
 

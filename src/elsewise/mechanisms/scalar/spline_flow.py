@@ -4,16 +4,21 @@ import math
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from elsewise.data.kinds import Kind
+from elsewise.data.rows import Parents, Rows
+from elsewise.diagnostics import TimeLimitWarning, warn
 from elsewise.errors import InputError
-from elsewise.mechanisms.base import Parents, Rows
-from elsewise.mechanisms.scalar import transforms
+from elsewise.mechanisms.registry import register
 from elsewise.mechanisms.scalar.corrected import MAX_ROWS_AT_ONCE, CorrectedMechanism
 from elsewise.mechanisms.scalar.location_scale import LocationScale, Targets
+from elsewise.networks import transforms
+from elsewise.networks.least_squares import least_squares, with_intercept
+from elsewise.training.budget import Budget
 
 
+@register("SplineFlow")
 class SplineFlow(CorrectedMechanism):
     """A conditional monotone flow from a value to standard normal noise.
 
@@ -24,6 +29,10 @@ class SplineFlow(CorrectedMechanism):
 
     A bound on which training values pile up is treated as censoring: the flow runs past it and
     is clipped, so zeros stay possible, and the noise of a value on that bound is a draw.
+
+    >>> scm = ew.SCM("age -> dose").fit(patients)
+    >>> type(scm.mechanisms["dose"]).__name__
+    'SplineFlow'
     """
 
     kinds = ("real", "positive", "bounded")
@@ -53,14 +62,20 @@ class SplineFlow(CorrectedMechanism):
         train, held_out = train.at_most(MAX_ROWS_AT_ONCE), held_out.at_most(MAX_ROWS_AT_ONCE)
         everything = train + held_out
         self.features.start(everything)
-        self._choose_link(everything.value, self.features.of(everything))
+        self._choose_link(everything.value, self.features.of(everything), train.generator)
         free = self.link(everything.value)
         centre = free.median()
         # An outlier or two must not shrink all other values to nothing.
         reach = 5 * (free - centre).abs().quantile(0.9)
         spread = (free - centre).clamp(-reach, reach).std() if reach > 0 else free.std()
         self.moments = torch.stack([centre, spread])
-        self.location_scale.fit(self._targets(train), self._targets(held_out), deadline)
+        targets = self._targets(train), self._targets(held_out)
+        if not self.location_scale.fit(*targets, train.generator, Budget.until(deadline)):
+            message = (
+                f"time_limit cut short the fit of {self.name!r}, which may miss a curve. Allow "
+                "more time."
+            )
+            warn(TimeLimitWarning(message, [self.name]))
         if not self.features.embedded:
             self.refit(everything)
 
@@ -71,7 +86,7 @@ class SplineFlow(CorrectedMechanism):
 
     def refit(self, rows: Rows) -> None:
         rows = rows.at_most(MAX_ROWS_AT_ONCE)
-        self.location_scale.descend(self._targets(rows), 6, math.inf)
+        self.location_scale.descend(self._targets(rows), 6)
         self._fit_spline(rows)
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
@@ -82,13 +97,17 @@ class SplineFlow(CorrectedMechanism):
         free = self.moments[0] + self.moments[1] * (location + log_scale.exp() * residual)
         return self.link.inverse(free).clamp(self.kind.low, self.kind.high)
 
-    def abduct(self, value: Tensor, parents: Parents) -> Tensor:
-        return self._drawn_past_bounds(self.spline(self._residual(value, parents)[0])[0], value)
+    def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
+        residual, _ = self._residual(value, parents)
+        noise, _ = self.spline(residual)
+        return self._drawn_past_bounds(noise, value, generator)
 
     def is_ambiguous(self, value: Tensor, parents: Parents) -> Tensor:
         return self._side(value) != 0
 
-    def log_prob(self, value: Tensor, parents: Parents) -> Tensor:
+    def log_prob(
+        self, value: Tensor, parents: Parents, generator: Generator | None = None
+    ) -> Tensor:
         residual, log_slope = self._residual(value, parents)
         noise, spline_log_slope = self.spline(residual)
         log_slope = (
@@ -125,11 +144,15 @@ class SplineFlow(CorrectedMechanism):
         at_low, at_high = value <= self.kind.low, value >= self.kind.high
         return (at_high & self.censored[1]).double() - (at_low & self.censored[0]).double()
 
-    def _drawn_past_bounds(self, noise: Tensor, value: Tensor) -> Tensor:
+    def _drawn_past_bounds(
+        self, noise: Tensor, value: Tensor, generator: Generator | None
+    ) -> Tensor:
         if not self.censored.any():
             return noise
         side = self._side(value)
-        beyond = transforms.truncated_normal(side * noise, torch.full_like(noise, math.inf))
+        beyond = transforms.truncated_normal(
+            side * noise, torch.full_like(noise, math.inf), generator
+        )
         return torch.where(side == 0, noise, side * beyond)
 
     def _targets(self, rows: Rows) -> Targets:
@@ -139,9 +162,9 @@ class SplineFlow(CorrectedMechanism):
 
     def _fit_spline(self, rows: Rows) -> None:
         residual, _ = self._residual(rows.value, rows.parents)
-        self.spline.fit(self._drawn_past_bounds(residual, rows.value))
+        self.spline.fit(self._drawn_past_bounds(residual, rows.value, rows.generator))
 
-    def _choose_link(self, value: Tensor, x: Tensor) -> None:
+    def _choose_link(self, value: Tensor, x: Tensor, generator: Generator | None) -> None:
         """Additive or multiplicative: whichever leaves the more Gaussian residuals."""
         spread = value.std()
         for end, (bound, outward) in enumerate([(self.kind.low, -1), (self.kind.high, 1)]):
@@ -153,17 +176,18 @@ class SplineFlow(CorrectedMechanism):
                 self.link.ends[end] = bound + outward * margin.clamp(min=1e-12 * abs(bound))
         if not self.link.ends.isfinite().any():
             return
-        bends = x.asinh() @ torch.randn(x.shape[1], min(30, len(x) // 20), dtype=x.dtype)
-        bends = (bends / max(1, x.shape[1]) ** 0.5 + torch.randn(bends.shape[1])).tanh()
-        basis = torch.cat([torch.ones(len(x), 1), x.clamp(-30, 30), bends], 1)
-        gram = basis.T @ basis + 1e-4 * torch.eye(basis.shape[1])
+        # Random smooth features stand in for the curve that the location may later take.
+        count = min(30, len(x) // 20)
+        slopes = torch.randn(x.shape[1], count, dtype=x.dtype, generator=generator)
+        offsets = torch.randn(count, dtype=torch.float32, generator=generator)
+        bends = (x.asinh() @ slopes / max(1, x.shape[1]) ** 0.5 + offsets).tanh()
+        basis = with_intercept(torch.cat([x.clamp(-30, 30), bends], 1))
         reach = (value - self.link.ends[self.link.ends.isfinite()][0]).abs().max()
         knees, scores = [spread / 20, spread, 4 * reach], []
         for preference, knee in zip([2.0, 0.0, 0.0], knees, strict=True):
             self.link.knee = knee
-            free = self.link(value)
-            free = free - free.mean()
-            residual = free - basis @ torch.linalg.solve(gram, basis.T @ free)
+            free = self.link(value)[:, None]
+            residual = free - basis @ least_squares(basis, free)
             scores.append(
                 self.link.log_slope(value).sum() - len(x) * residual.std().log() + preference
             )

@@ -1,8 +1,8 @@
-"""Input rows × draws, spread over the members of a model."""
+"""As many rows and draws of a query as fit in memory, spread over the members of a model."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,100 +11,127 @@ from torch import Tensor
 
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Kind
-from elsewise.diagnostics import ImputationWarning, warn
+from elsewise.data.rows import as_tensor
 from elsewise.errors import InputError, listing
-from elsewise.mechanisms.base import as_tensor
-from elsewise.randomness import derived_seed, numpy_generator, seeded
+from elsewise.randomness import derived_seed, numpy_generator, torch_generator
 from elsewise.scm.engine.imputation import complete
-from elsewise.scm.engine.worlds import Equations, Individuals, World, is_missing
+from elsewise.scm.engine.worlds import Equations, Individuals, Noise, World, is_missing
 
-_LOW_SAMPLE_SIZE = 40
+# A flow's noise is nine times the size of its image.
+ARRAY_VALUES_A_BATCH = 2**21
+SCALAR_VALUES_A_BATCH = 2**25
+
+
+def array_values(kinds: Iterable[Kind]) -> int:
+    return sum(kind.size for kind in kinds if kind.is_array)
+
+
+def batch_ranges(kinds: Mapping[str, Kind], rows: int, draws: int) -> list[tuple[range, range]]:
+    """The rows and the draws of each batch. Draws are parted only if one row's do not fit."""
+    entries = min(
+        ARRAY_VALUES_A_BATCH // values if (values := array_values(kinds.values())) else math.inf,
+        SCALAR_VALUES_A_BATCH // len(kinds),
+    )
+    draws_at_once = int(max(1, min(draws, entries)))
+    rows_at_once = int(max(1, entries // draws))
+    return [
+        (range(rows)[row : row + rows_at_once], range(draws)[draw : draw + draws_at_once])
+        for row in range(0, rows, rows_at_once)
+        for draw in range(0, draws, draws_at_once)
+    ]
 
 
 @dataclass
-class Cohort:
-    """Draw j of every row uses the same member, so a draw is one coherent model.
+class Batch:
+    """`individuals` has one item for each member of the model that these draws use."""
 
-    Attributes:
-        members: For each part, its position among the model's members.
-        places: For each part, where its entries go in the order (row, draw).
-    """
-
-    parts: list[Individuals]
-    members: list[int]
-    places: list[Tensor]
+    rows: range
+    draws: range
+    individuals: list[Individuals]
     effective_sample_size: np.ndarray
 
     @classmethod
     def observed(
         cls,
         members: Sequence[Equations],
+        member_of_draw: np.ndarray,
         seen: World,
-        index: pd.Index,
-        draws: int,
+        labels: pd.Index,
+        rows: range,
+        draws: range,
         seed: int,
-        first_row: int = 0,
-    ) -> "Cohort":
-        parts, places, count = [], [], len(index)
-        sizes = torch.full((count,), math.inf, dtype=torch.float64)
-        shares = _shares(len(members), draws, seed)
-        for member, own in shares.items():
-            own_seed, equations = derived_seed(seed, member, first_row), members[member]
-            with seeded(own_seed, "missing"):
-                factual, own_sizes = complete(equations, seen, len(own), index)
-            rows = torch.arange(count).repeat(len(own))
-            parts.append(Individuals(equations, factual, first_row + rows, count, own_seed))
-            places.append(rows * draws + own.repeat_interleave(count))
-            sizes = sizes.minimum(own_sizes)
-        return cls(parts, list(shares), places, sizes.numpy())
+        impute: bool,
+    ) -> "Batch":
+        """Draw j of every row uses the same member, so a draw is one coherent model."""
+        individuals, sizes = [], torch.full((len(rows),), math.inf, dtype=torch.float64)
+        start = rows.start if not draws.start else (rows.start, draws.start)
+        for member, places in _places(member_of_draw[draws.start : draws.stop]).items():
+            equations, member_seed = members[member], derived_seed(seed, member, start)
+            generator = torch_generator(member_seed, "missing")
+            factual, member_sizes = seen, sizes
+            if impute:
+                factual, member_sizes = complete(equations, seen, len(places), labels, generator)
+            individuals.append(
+                Individuals(
+                    equations,
+                    factual,
+                    Noise(equations, factual, member_seed),
+                    rows=torch.arange(rows.start, rows.stop).repeat(len(places)),
+                    draws=draws.start + places.repeat_interleave(len(rows)),
+                )
+            )
+            sizes = sizes.minimum(member_sizes)
+        return cls(rows, draws, individuals, sizes.numpy())
 
     @classmethod
-    def new(cls, members: Sequence[Equations], rows: range, seed: int) -> "Cohort":
-        parts, shares = [], _shares(len(members), len(rows), derived_seed(seed, rows.start))
-        for member, own in shares.items():
-            kinds = {name: mechanism.kind for name, mechanism in members[member].items()}
-            unseen = World(
-                {name: _unknown(kind, len(own)) for name, kind in kinds.items()},
-                {name: torch.zeros(len(own), dtype=torch.bool) for name in kinds},
+    def unobserved(cls, members: Sequence[Equations], rows: range, seed: int) -> "Batch":
+        """New individuals, in one draw whose rows are spread over the members."""
+        individuals = []
+        member_of_row = spread_over(len(members), len(rows), derived_seed(seed, rows.start))
+        for member, places in _places(member_of_row).items():
+            equations, unseen = members[member], World()
+            for name, mechanism in equations.items():
+                unseen.values[name] = _missing(mechanism.kind, len(places))
+                unseen.is_set[name] = torch.zeros(len(places), dtype=torch.bool)
+            noise = Noise(equations, unseen, derived_seed(seed, member, rows.start))
+            individuals.append(
+                Individuals(equations, unseen, noise, rows.start + places, torch.zeros_like(places))
             )
-            own_seed = derived_seed(seed, member, rows.start)
-            parts.append(Individuals(members[member], unseen, rows.start + own, len(own), own_seed))
-        return cls(parts, list(shares), list(shares.values()), np.full(len(rows), math.inf))
+        return cls(rows, range(1), individuals, np.full(len(rows), math.inf))
 
-    def leading_to(self, *names: str) -> "Cohort":
-        return replace(self, parts=[part.leading_to(*names) for part in self.parts])
+    @property
+    def place(self) -> tuple[slice, slice]:
+        """Where it belongs in an array of shape (all rows, all draws, ...)."""
+        return slice(self.rows.start, self.rows.stop), slice(self.draws.start, self.draws.stop)
 
-    def gather(self, by_part: Sequence[Tensor]) -> Tensor:
-        """One tensor in the order (row, draw)."""
-        first = by_part[0]
-        if len(by_part) == 1 and len(first) == self.parts[0].block:
-            return first
-        whole = first.new_empty(sum(map(len, by_part)), *first.shape[1:])
-        for places, values in zip(self.places, by_part, strict=True):
-            whole[places] = values.to(whole)
+    def gather(self, by_member: Sequence[Tensor]) -> Tensor:
+        """One tensor of shape (rows, draws, ...), from one for each item of `individuals`."""
+        first = by_member[0]
+        if len(by_member) == 1 and len(self.draws) == 1:
+            return first[:, None]
+        whole = first.new_empty(len(self.rows), len(self.draws), *first.shape[1:])
+        for cases, values in zip(self.individuals, by_member, strict=True):
+            whole[cases.rows - self.rows.start, cases.draws - self.draws.start] = values.to(whole)
         return whole
 
-    def each(self, question: Callable[[Individuals], Tensor]) -> Tensor:
-        return self.gather([question(part) for part in self.parts])
+    def values(self, name: str, worlds: Sequence[World]) -> Tensor:
+        return self.gather([world.values[name] for world in worlds])
 
 
-def warn_of_low_sample_size(sizes: np.ndarray, index: pd.Index) -> None:
-    if (low := sizes < _LOW_SAMPLE_SIZE).any():
-        warn(
-            ImputationWarning(
-                f"The effective sample size is low (down to {sizes.min():.1f}) in rows "
-                f"{listing(index[low])}: their missing values are poorly inferred. "
-                "Ask for more draws, give more of each row, or check it for outliers."
-            )
-        )
+def spread_over(members: int, count: int, seed: int) -> np.ndarray:
+    """A member for each of `count`: evenly, in random order. A lone one gets the first member."""
+    if count == 1:
+        return np.zeros(1, int)
+    generator = numpy_generator(seed, "members")
+    return generator.permutation(np.resize(generator.permutation(members), count))
 
 
 def observed_world(data: Dataset, kinds: Mapping[str, Kind]) -> World:
-    absent = [name for name in kinds if name not in data]
+    absent = {name for name in kinds if name not in data}
     if len(absent) == len(kinds):
         raise InputError(f"The data has none of the model's variables: {listing(kinds)}.")
     strangers = {name.strip().casefold(): name for name in data.names if name not in kinds}
-    for name in absent:
+    for name in sorted(absent):
         if name.casefold() in strangers:
             raise InputError(
                 f"The data has {strangers[name.casefold()]!r} where the model has {name!r}. "
@@ -112,11 +139,10 @@ def observed_world(data: Dataset, kinds: Mapping[str, Kind]) -> World:
             )
     world, was_set = World(), data.intervened.reindex(columns=list(kinds), fill_value=False)
     for name, kind in kinds.items():
-        value = (
-            _unknown(kind, len(data))
-            if name in absent
-            else as_tensor(kind.encode(name, data[name]))
-        )
+        if name in absent:
+            value = _missing(kind, len(data))
+        else:
+            value = as_tensor(kind.encode(name, data[name]))
         world.values[name], world.is_set[name] = value, torch.tensor(was_set[name].to_numpy(bool))
         if (unknown := world.is_set[name] & is_missing(value)).any():
             raise InputError(
@@ -126,17 +152,11 @@ def observed_world(data: Dataset, kinds: Mapping[str, Kind]) -> World:
     return world
 
 
-def _unknown(kind: Kind, count: int) -> Tensor:
-    dtype = torch.float32 if kind.is_array and kind.dtype != "float64" else torch.float64
-    return torch.tensor(math.nan, dtype=dtype).expand(count, *kind.shape)
+def _missing(kind: Kind, count: int) -> Tensor:
+    return as_tensor(kind.missing_codes(1)).expand(count, *kind.shape)
 
 
-def _shares(members: int, draws: int, seed: int) -> dict[int, Tensor]:
-    """Each member's draws: as even as can be, and in random order. A lone draw uses the first."""
-    generator = numpy_generator(seed, "members")
-    chosen = generator.permutation(np.resize(generator.permutation(members), draws))
-    if draws == 1:
-        chosen[0] = 0
-    return {
-        int(member): torch.tensor(np.flatnonzero(chosen == member)) for member in np.unique(chosen)
-    }
+def _places(members: np.ndarray) -> dict[int, Tensor]:
+    """For each member that occurs, where."""
+    groups = pd.Series(members).groupby(members).indices
+    return {int(member): torch.tensor(groups[member]) for member in sorted(groups)}

@@ -1,71 +1,70 @@
 """Where a query leaves the training data."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 
+import numpy as np
 import pandas as pd
-import torch
 
-from elsewise.diagnostics import ExtrapolationWarning, warn
+from elsewise.diagnostics import ExtrapolationWarning, OutOfRangeWarning, warn
 from elsewise.errors import listing
-from elsewise.scm.engine.batch import Cohort
 from elsewise.scm.engine.interventions import Interventions
 from elsewise.scm.engine.worlds import Individuals, World, at
-from elsewise.scm.fitting import Family
-from elsewise.scm.state import ModelState
+from elsewise.scm.state import Family, ModelState
 
 
 class Extrapolation:
-    """Gathers it over the pieces of one query, so that each variable warns once.
+    """Gathers it over the batches and scenarios of one query, so that each variable warns once."""
 
-    Attributes:
-        outside: For each variable that is set beyond its training range, one such value.
-    """
+    def __init__(self, state: ModelState, index: pd.Index, draws: int) -> None:
+        self.state, self.index, self.draws = state, index, draws
+        self._settings_outside: dict[str, dict[Hashable, float]] = defaultdict(dict)
+        self._far_draws: dict[str, dict[Hashable, np.ndarray]] = defaultdict(dict)
 
-    def __init__(self, state: ModelState, actions: Interventions, index: pd.Index) -> None:
-        self.state, self.actions, self.index = state, actions, index
-        self.outside: dict[str, float] = {}
-        self._far_draws = {name: torch.zeros(len(index)) for name in state.kinds}
-        self._entries = dict.fromkeys(state.kinds, 0)
-
-    def note(self, cohort: Cohort, worlds: Sequence[World]) -> None:
-        for part, world in zip(cohort.parts, worlds, strict=True) if self.actions else ():
-            self._note_settings(world)
-            self._note_parents(part, world)
+    def note(
+        self,
+        scenario: Hashable,
+        actions: Interventions,
+        individuals: Sequence[Individuals],
+        worlds: Sequence[World],
+    ) -> None:
+        if not actions:
+            return
+        for cases, world in zip(individuals, worlds, strict=True):
+            self._note_settings(scenario, actions, world)
+            self._note_parents(scenario, cases, world)
 
     def warn(self) -> None:
-        for name, value in self.outside.items():
+        for name, values in self._settings_outside.items():
             low, high = self.state.ranges[name]
-            warn(
-                ExtrapolationWarning(
-                    f"do sets {name!r} to {value:g}, outside its training range [{low:g}, {high:g}]. "
-                    "The answer is an extrapolation.",
-                    [name],
-                )
+            shown = ", ".join(dict.fromkeys(f"{value:g}" for value in values.values()))
+            message = (
+                f"do sets {name!r} to {shown}, outside its training range [{low:g}, {high:g}]. "
+                "The answer is an extrapolation."
             )
+            warn(OutOfRangeWarning(message, [name]))
         for name, counts in self._far_draws.items():
-            if (rows := counts > self._entries[name] / len(self.index) / 2).any():
-                warn(
-                    ExtrapolationWarning(
-                        f"The query takes the parents of {name!r} far from any training row, in rows "
-                        f"{listing(self.index[rows.numpy()])}. Its answer there is an extrapolation.",
-                        [name],
-                    )
+            if (is_far := np.max(list(counts.values()), axis=0) > self.draws / 2).any():
+                message = (
+                    f"The query takes the parents of {name!r} far from any training row, in rows "
+                    f"{listing(self.index[is_far])}. Its answer there is an extrapolation."
                 )
+                warn(ExtrapolationWarning(message, [name], self.index[is_far]))
 
-    def _note_settings(self, world: World) -> None:
-        for name, (low, high) in self.state.ranges.items():
-            if self.actions.get(name) and name in world.values:
-                values = world.values[name]
+    def _note_settings(self, scenario: Hashable, actions: Interventions, world: World) -> None:
+        for name, action in actions.items():
+            if action and name in self.state.ranges and name in world.values:
+                (low, high), values = self.state.ranges[name], world.values[name]
                 if (outside := values[(values < low) | (values > high)]).numel():
-                    self.outside.setdefault(name, float(outside[0]))
+                    self._settings_outside[name].setdefault(scenario, float(outside[0]))
 
-    def _note_parents(self, part: Individuals, world: World) -> None:
-        for name, mechanism in part.equations.items():
-            self._entries[name] += len(part.rows)
+    def _note_parents(self, scenario: Hashable, cases: Individuals, world: World) -> None:
+        for name, mechanism in cases.equations.items():
             support = self.state.fitted[Family(name, tuple(mechanism.parent_kinds))].support
-            if support is not None and world.is_recomputed[name].any():
-                rows = at(world.is_recomputed[name])
-                far = support.excludes(
-                    {parent: world.values[parent][rows] for parent in mechanism.parent_kinds}
-                )
-                self._far_draws[name] += part.rows[rows][far].bincount(minlength=len(self.index))
+            if support is None or not world.is_recomputed[name].any():
+                continue
+            rows = at(world.is_recomputed[name])
+            parents = {parent: world.values[parent][rows] for parent in mechanism.parent_kinds}
+            if (far_rows := cases.rows[rows][support.excludes(parents)]).numel():
+                counts = self._far_draws[name].setdefault(scenario, np.zeros(len(self.index), int))
+                np.add.at(counts, far_rows.numpy(), 1)

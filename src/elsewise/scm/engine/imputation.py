@@ -3,15 +3,20 @@
 Each missing value is steered by one standard normal. A Gaussian proposal over those is refitted,
 row by row, to its best-weighted particles until the weights are even enough. Given the values,
 every mechanism recovers its own noise, so this is the posterior over the noise too.
+
+A particle u has the weight N(u; 0, I) p(evidence | u) / q(u), where the proposal q mixes the fitted
+Gaussian with a share of the prior (Hesterberg 1995). Normalised weights w are worth 1 / Σw²
+independent draws: the effective sample size.
 """
 
 import math
 
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from elsewise.errors import InputError, listing
+from elsewise.mechanisms.base import drawing_from
 from elsewise.scm.engine.worlds import Equations, World, is_missing
 
 _MIN_PARTICLES = 512
@@ -21,7 +26,7 @@ _PRIOR_SHARE = 0.1
 
 
 def complete(
-    equations: Equations, observed: World, draws: int, labels: pd.Index
+    equations: Equations, observed: World, draws: int, labels: pd.Index, generator: Generator
 ) -> tuple[World, Tensor]:
     """`draws` copies of the rows, one after another, and each row's effective sample size.
 
@@ -44,7 +49,7 @@ def complete(
     widest = max(observed.values[name][0].numel() for name in hidden)
     for rows in todo.split(max(1, _PARTICLES_AT_ONCE // (particles * widest))):
         masks = {name: mask[rows] for name, mask in hidden.items() if mask[rows].any()}
-        values, weights = _Sampler(equations, observed[rows], masks, particles).run()
+        values, weights = _Sampler(equations, observed[rows], masks, particles, generator).run()
         if (impossible := ~weights.isfinite().all(1)).any():
             raise InputError(
                 f"No values of {listing(masks)} explain what is seen in rows "
@@ -52,7 +57,7 @@ def complete(
                 "values."
             )
         sizes[rows] = 1 / weights.square().sum(1)
-        picks = torch.multinomial(weights, draws, replacement=True)
+        picks = torch.multinomial(weights, draws, replacement=True, generator=generator)
         for name, value in values.items():
             by_draw = world.values[name].unflatten(0, (draws, count))
             by_draw[:, rows] = value[torch.arange(len(rows)), picks.T].to(by_draw)
@@ -71,21 +76,29 @@ def _hidden(equations: Equations, observed: World) -> dict[str, Tensor]:
 
 class _Sampler:
     def __init__(
-        self, equations: Equations, observed: World, hidden: dict[str, Tensor], particles: int
+        self,
+        equations: Equations,
+        observed: World,
+        hidden: dict[str, Tensor],
+        particles: int,
+        generator: Generator,
     ) -> None:
         self.equations = equations
         self.observed = observed
         self.hidden = hidden
         self.particles = particles
+        self.generator = generator
         self.active = torch.stack(list(hidden.values()), 1).double()
         self.likelihoods = {}
         for name, mechanism in equations.items():
             masks = [hidden[parent] for parent in mechanism.parent_kinds if parent in hidden]
             if masks:
                 value = observed.values[name]
-                told = torch.stack(masks).any(0) & ~is_missing(value) & ~observed.is_set[name]
-                if told.any():
-                    self.likelihoods[name] = told, mechanism.evidence(value)
+                is_evidence = (
+                    torch.stack(masks).any(0) & ~is_missing(value) & ~observed.is_set[name]
+                )
+                if is_evidence.any():
+                    self.likelihoods[name] = is_evidence, mechanism.evidence(value)
 
     def run(self) -> tuple[dict[str, Tensor], Tensor]:
         """Values of shape (rows, particles), and weights that sum to one in each row."""
@@ -114,13 +127,18 @@ class _Sampler:
 
     def _propose(self, mean: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
         """Particles and log(prior / proposal). A share comes from the prior, to bound the ratio."""
-        standard = torch.randn(len(mean), self.particles, mean.shape[1], dtype=torch.float64)
-        from_prior = torch.rand(len(mean), self.particles, 1) < _PRIOR_SHARE
+        standard = torch.randn(
+            len(mean), self.particles, mean.shape[1], dtype=torch.float64, generator=self.generator
+        )
+        lots = torch.rand(
+            len(mean), self.particles, 1, dtype=torch.float32, generator=self.generator
+        )
+        from_prior = lots < _PRIOR_SHARE
         normal = torch.where(from_prior, standard, mean[:, None] + standard @ root.mT)
         whitened = (normal - mean[:, None]) @ root.inverse().mT
         log_ratio = (normal**2 - whitened**2).sum(2) / 2 - root.diagonal(0, 1, 2).log().sum(1, True)
         return normal, -torch.logaddexp(
-            log_ratio + math.log(1 - _PRIOR_SHARE), torch.tensor(math.log(_PRIOR_SHARE))
+            log_ratio + math.log(1 - _PRIOR_SHARE), log_ratio.new_tensor(math.log(_PRIOR_SHARE))
         )
 
     def _simulate(self, rows: Tensor, normal: Tensor) -> tuple[dict[str, Tensor], Tensor]:
@@ -136,17 +154,22 @@ class _Sampler:
             value = spread(name, torch.ones_like(mask)).unflatten(0, (len(rows), -1))
             if mask.any():
                 parents = {parent: spread(parent, mask) for parent in mechanism.parent_kinds}
-                fresh = mechanism.quantile(normal[mask, :, position].flatten(), parents)
+                fresh = drawing_from(
+                    self.generator, mechanism.quantile, normal[mask, :, position].flatten(), parents
+                )
                 value[mask] = fresh.unflatten(0, (-1, self.particles)).to(value)
             drawn[name] = value
         total = torch.zeros(len(rows), self.particles, dtype=torch.float64)
-        for name, (told, likelihood) in self.likelihoods.items():
-            if (mask := told[rows]).any():
+        for name, (is_evidence, likelihood) in self.likelihoods.items():
+            if (mask := is_evidence[rows]).any():
                 parents = {
                     parent: spread(parent, mask) for parent in self.equations[name].parent_kinds
                 }
-                total[mask] += likelihood(
-                    rows[mask].repeat_interleave(self.particles), parents
+                total[mask] += drawing_from(
+                    self.generator,
+                    likelihood,
+                    rows[mask].repeat_interleave(self.particles),
+                    parents,
                 ).view(-1, self.particles)
         return drawn, total
 

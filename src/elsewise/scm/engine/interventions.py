@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from elsewise.data.kinds import Kind
+from elsewise.data.rows import as_tensor
 from elsewise.errors import InputError, check_known
-from elsewise.mechanisms.base import as_tensor
 from elsewise.mechanisms.distributions import UserDistribution, is_distribution
 
 Do = Mapping[str, Any]
@@ -31,27 +31,25 @@ class Intervention:
         elif self.function is None:
             self.codes = self._encoded(_aligned(name, setting, index), self.row_count)
 
-    def apply(self, rows: Tensor, natural: Tensor | None, block: int) -> Tensor:
-        """The values for entries that come from the input `rows`.
-
-        A function sees `block` entries at a time: one whole draw of all input rows.
-        """
+    def apply(self, rows: Tensor, draws: Tensor, natural: Tensor, generator: Generator) -> Tensor:
+        """The values for entries of these input `rows` and `draws`, in place of `natural`."""
         if self.answers is not None:
-            return self.answers[torch.arange(len(rows)) // block, rows]
-        if self.function is not None and natural is not None:
-            return torch.cat([self._called(part) for part in natural.split(max(1, block))])
-        if self.distribution is None:
+            return self.answers[rows, draws]
+        if self.function is None and self.distribution is None:
             return self.codes[rows]
+        _, draw_of_entry, sizes = draws.unique_consecutive(return_inverse=True, return_counts=True)
+        if self.distribution is None:
+            return torch.cat([self._called(draw) for draw in natural.split(sizes.tolist())])
         if self.distribution.shape == self.kind.shape:
-            return self._encoded(self.distribution.sample(len(rows)), len(rows))
-        draws = self.distribution.sample(max(1, len(rows) // block))
-        return self._encoded(draws[np.arange(len(rows)) // block, rows.numpy()], len(rows))
+            return self._encoded(self.distribution.sample(len(rows), generator), len(rows))
+        for_all_rows = self.distribution.sample(len(sizes), generator)
+        return self._encoded(for_all_rows[draw_of_entry.numpy(), rows.numpy()], len(rows))
 
-    def called_on(self, rows: Tensor, natural: Tensor) -> "Intervention":
-        """A twin that remembers what the function makes of `natural`, shaped (draws, rows)."""
+    def called_on(self, natural: Tensor) -> "Intervention":
+        """A twin that remembers what the function makes of `natural`, shaped (rows, draws, ...)."""
         twin = copy.copy(self)
-        twin.answers = natural.new_full((len(natural), self.row_count), torch.nan)
-        twin.answers[:, rows] = torch.stack([self._called(draw) for draw in natural])
+        answers = [draw if draw.isnan().all() else self._called(draw) for draw in natural.unbind(1)]
+        twin.answers = torch.stack(answers, 1)
         return twin
 
     def _called(self, natural: Tensor) -> Tensor:
@@ -96,8 +94,8 @@ def parse_do(do: Do | None, kinds: Mapping[str, Kind], index: pd.Index) -> Inter
 
 
 def _aligned(name: str, setting: Any, index: pd.Index) -> Any:
-    reordered = isinstance(setting, pd.Series) and not setting.index.equals(index)
-    if reordered and len(setting) == len(index) and setting.index.isin(index).all():
+    is_reordered = isinstance(setting, pd.Series) and not setting.index.equals(index)
+    if is_reordered and len(setting) == len(index) and setting.index.isin(index).all():
         raise InputError(
             f"The Series for {name!r} has the data's row labels in another order. Pass "
             ".loc[data.index] to match by label, or .to_numpy() to match by position."

@@ -1,113 +1,240 @@
-"""A query over many images, run a few rows at a time so that its memory stays bounded."""
+"""Bind cases to a model, and ask about them in any worlds, in bounded memory."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 import torch
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Kind
-from elsewise.data.large_arrays import allocate
-from elsewise.scm.engine.batch import Cohort
-from elsewise.scm.engine.interventions import Intervention, Interventions
-from elsewise.scm.engine.worlds import Individuals, World
+from elsewise.data.kinds import Kind, missing_rows
+from elsewise.diagnostics import ImputationWarning, warn
+from elsewise.errors import InputError, check_count, listing
+from elsewise.scm.engine.batch import Batch, array_values, batch_ranges, observed_world, spread_over
+from elsewise.scm.engine.extrapolation import Extrapolation
+from elsewise.scm.engine.interventions import Interventions
+from elsewise.scm.engine.worlds import Edges, Equations, Individuals, World, causes_only
+from elsewise.scm.state import ModelState
 
-# A flow's noise is nine times the size of its image.
-VALUES_A_PIECE = 2**21
-
-Form = TypeVar("Form", bound=Dataset)
-Edges = Collection[tuple[str, str]]
-
-
-def array_values(kinds: Iterable[Kind]) -> int:
-    return sum(math.prod(kind.shape) for kind in kinds if kind.is_array)
+MAX_ENTRIES = 10**9
+_LOW_SAMPLE_SIZE = 40
 
 
-def row_ranges(kinds: Mapping[str, Kind], count: int, draws: int = 1) -> list[range]:
-    """A table of scalars is one piece."""
-    values = draws * array_values(kinds.values())
-    size = max(1, VALUES_A_PIECE // values if values else count)
-    return [range(count)[start : start + size] for start in range(0, count, size)]
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """A world to ask about. Its `held` edges carry their values from the `reference` world."""
+
+    actions: Interventions = field(default_factory=dict)
+    reference: "Scenario | None" = None
+    held: Edges = ()
 
 
 @dataclass
-class Pieces:
-    """`cohort_of` must give the same cohort each time that it is asked for the same rows."""
+class Query:
+    """Counterfactuals, samples, questions, checks and the explorer all ask through this.
 
-    ranges: Sequence[range]
-    cohort_of: Callable[[range], Cohort]
+    A batch is made anew, with the same noise, on each pass. If there is only one it is kept, so
+    that asking again recovers no noise again.
 
-    def under(self, actions: Interventions, held: Edges) -> Iterator[tuple[Cohort, list[World]]]:
-        """The `held` edges carry their factual values."""
-        by_member = self._with_functions_called(actions, held)
-        for cohort in map(self.cohort_of, self.ranges):
-            parts = zip(cohort.members, cohort.parts, strict=True)
-            yield cohort, [_world(part, by_member[member], held) for member, part in parts]
+    Attributes:
+        members: The equations that worlds are computed with.
+        index: The input rows' labels.
+        keeps_batches: Keep all of them, for a caller that has bounded its size and asks often.
+        effective_sample_size: Behind each row's missing values. It is known after one pass.
+    """
 
-    def _with_functions_called(
-        self, actions: Interventions, held: Edges
-    ) -> Mapping[int, Interventions]:
-        """A function in `do` must see all rows at once, so each costs a pass over its causes."""
-        by_member: dict[int, dict[str, Intervention | None]] = defaultdict(lambda: dict(actions))
+    state: ModelState
+    members: Sequence[Equations]
+    index: pd.Index
+    draws: int
+    ranges: Sequence[tuple[range, range]]
+    make_batch: Callable[[range, range], Batch]
+    keeps_batches: bool = False
+    _kept: list[Batch] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.effective_sample_size = np.full(len(self.index), np.inf)
+
+    @classmethod
+    def about(
+        cls,
+        state: ModelState,
+        data: Dataset,
+        draws: int,
+        seed: int,
+        wanted: Collection[str] | None = None,
+        impute: bool = True,
+    ) -> "Query":
+        """The cases in `data`.
+
+        Args:
+            wanted: If given, worlds hold only these variables and their causes.
+            impute: False leaves missing values missing, for one draw of the rows as they are.
+        """
+        check_count(draws, "draws")
+        _check_size(len(data), draws)
+        kinds = state.kinds if wanted is None else relevant_kinds(state, data, wanted)
+        members = [
+            {name: member[name] for name in member if name in kinds} for member in state.members
+        ]
+        computed = (
+            members if wanted is None else [causes_only(member, wanted) for member in members]
+        )
+        ranges, member_of_draw = (
+            batch_ranges(kinds, len(data), draws),
+            spread_over(len(members), draws, seed),
+        )
+        if len(ranges) > 1:
+            # Bad input in a late batch must not wait for the work on the early ones.
+            for name in kinds.keys() & data.names:
+                kinds[name].encode(name, data[name])
+
+        def make_batch(rows: range, draws: range) -> Batch:
+            part = data if len(rows) == len(data) else data[rows.start : rows.stop]
+            seen = observed_world(part, kinds)
+            batch = Batch.observed(
+                members, member_of_draw, seen, part.index, rows, draws, seed, impute
+            )
+            if wanted is not None:
+                batch.individuals = [cases.leading_to(*wanted) for cases in batch.individuals]
+            return batch
+
+        return cls(state, computed, data.index, draws, ranges, make_batch)
+
+    @classmethod
+    def about_new(cls, state: ModelState, count: int, seed: int) -> "Query":
+        """`count` new individuals."""
+        check_count(count, "n", maximum=MAX_ENTRIES)
+
+        def make_batch(rows: range, _: range) -> Batch:
+            return Batch.unobserved(state.members, rows, seed)
+
+        ranges = batch_ranges(state.kinds, count, 1)
+        return cls(state, state.members, pd.RangeIndex(count), 1, ranges, make_batch)
+
+    @torch.no_grad()
+    def batches(self) -> Iterator[Batch]:
+        """One pass over the cases. At its end, poorly inferred rows are warned of."""
+        for batch in self._each_batch():
+            sizes = self.effective_sample_size[batch.place[0]]
+            np.minimum(sizes, batch.effective_sample_size, out=sizes)
+            yield batch
+        if (low := self.effective_sample_size < _LOW_SAMPLE_SIZE).any():
+            message = (
+                f"The effective sample size is low (down to {self.effective_sample_size.min():.1f})"
+                f" in rows {listing(self.index[low])}: their missing values are poorly inferred. "
+                "Ask for more draws, give more of each row, or check it for outliers."
+            )
+            warn(ImputationWarning(message, rows=self.index[low]))
+
+    @torch.no_grad()
+    def worlds(self, *scenarios: Scenario) -> Iterator[tuple[Batch, Scenario, list[World]]]:
+        """Each batch in each scenario, one world a member. Extrapolation warns at the end."""
+        prepared: dict[Scenario, Scenario] = {}
+        for scenario in scenarios:
+            self._prepare(scenario, prepared)
+        extrapolation = Extrapolation(self.state, self.index, self.draws)
+        for batch in self.batches():
+            references: dict[Scenario, list[World]] = {}
+            for scenario in scenarios:
+                worlds = _worlds(batch.individuals, prepared[scenario], references)
+                if any(other.reference is scenario for other in scenarios):
+                    references[prepared[scenario]] = worlds
+                extrapolation.note(scenario, scenario.actions, batch.individuals, worlds)
+                yield batch, scenario, worlds
+        extrapolation.warn()
+
+    def _each_batch(self) -> Iterator[Batch]:
+        batches = (self.make_batch(rows, draws) for rows, draws in self.ranges)
+        if len(self.ranges) > 1 and not self.keeps_batches:
+            return batches
+        self._kept = self._kept or list(batches)
+        return iter(self._kept)
+
+    def _prepare(self, scenario: Scenario, prepared: dict[Scenario, Scenario]) -> Scenario:
+        if scenario not in prepared:
+            reference = scenario.reference and self._prepare(scenario.reference, prepared)
+            prepared[scenario] = self._with_functions_called(replace(scenario, reference=reference))
+        return prepared[scenario]
+
+    def _with_functions_called(self, scenario: Scenario) -> Scenario:
+        """A function in `do` must see all rows of a draw, wherever batches or members part them.
+
+        Each such function then costs a pass over its causes. One on an array sees a batch at most.
+        """
+        is_batched = len(self.ranges) > 1
         functions = {
             name: action
-            for name, action in actions.items()
-            if action and action.function and not action.kind.is_array and len(self.ranges) > 1
+            for name, action in scenario.actions.items()
+            if action and action.function and not (action.kind.is_array and is_batched)
         }
-        for turn in range(len(functions)):
-            found = defaultdict(list)
-            for cohort in map(self.cohort_of, self.ranges):
-                for member, part in zip(cohort.members, cohort.parts, strict=True):
-                    name = [own for own in part.equations if own in functions][turn]
-                    others = {own: act for own, act in by_member[member].items() if own != name}
-                    natural = _world(part.leading_to(name), others, held).values[name]
-                    found[member, name].append(
-                        (part.rows[: part.block], natural.view(-1, part.block))
-                    )
-            for (member, name), pairs in found.items():
-                rows, naturals = zip(*pairs, strict=True)
-                by_member[member][name] = functions[name].called_on(
-                    torch.cat(rows), torch.cat(naturals, 1)
-                )
-        return by_member
-
-
-def _world(part: Individuals, actions: Interventions, held: Edges) -> World:
-    return part.under(actions, part.under({}) if held else None, held)
-
-
-class Collector:
-    """Joins the pieces' worlds into a Dataset, whose large arrays live on disk."""
-
-    def __init__(self, kinds: Mapping[str, Kind], entries: int) -> None:
-        self.kinds, self.filled = kinds, 0
-        self.values = {
-            name: allocate((entries, *kind.shape), kind.dtype if kind.is_array else np.float64)
-            for name, kind in kinds.items()
-        }
-        self.was_set = {name: np.empty(entries, bool) for name in kinds}
-
-    def add(self, cohort: Cohort, worlds: Sequence[World]) -> None:
-        place = slice(self.filled, self.filled + sum(map(len, cohort.places)))
-        self.filled = place.stop
-        for name, kind in self.kinds.items():
-            codes = cohort.gather([world.values[name] for world in worlds]).contiguous().numpy()
-            self.values[name][place] = kind.decode(codes) if kind.is_array else codes
-            self.was_set[name][place] = cohort.gather([world.is_set[name] for world in worlds])
-
-    def as_dataset(self, form: type[Form], index: pd.Index) -> Form:
-        arrays = {name: self.values[name] for name, kind in self.kinds.items() if kind.is_array}
-        columns = {
-            name: kind.decode(self.values[name])
-            for name, kind in self.kinds.items()
-            if name not in arrays
-        }
-        was_set = pd.DataFrame(self.was_set, index=index)
-        return form(
-            pd.DataFrame(columns, index=index), arrays=arrays, intervened=was_set, kinds=self.kinds
+        if not functions or not self._parts_a_draw():
+            return scenario
+        orders = dict.fromkeys(
+            tuple(name for name in member if name in functions) for member in self.members
         )
+        names = dict.fromkeys(name for order in orders for name in order)
+        # Where graphs order the functions differently, each round settles one more of them.
+        rounds, actions = 1 if len(orders) == 1 else len(names), dict(scenario.actions)
+        for name in [*names] * rounds:
+            others = {other: action for other, action in actions.items() if other != name}
+            natural = self._natural_values(name, replace(scenario, actions=others))
+            actions[name] = functions[name].called_on(natural)
+        return replace(scenario, actions=actions)
+
+    def _parts_a_draw(self) -> bool:
+        rows, _ = self.ranges[0]
+        if len(rows) < len(self.index):
+            return True
+        return self.draws == 1 and len(next(self._each_batch()).individuals) > 1
+
+    def _natural_values(self, name: str, scenario: Scenario) -> torch.Tensor:
+        """Of shape (rows, draws, ...). NaN under a member in which nothing wanted depends on it."""
+        shape = self.state.kinds[name].shape
+        natural = torch.full((len(self.index), self.draws, *shape), torch.nan, dtype=torch.float64)
+        for batch in self._each_batch():
+            causes = [
+                cases.leading_to(name) for cases in batch.individuals if name in cases.equations
+            ]
+            for cases, world in zip(causes, _worlds(causes, scenario, {}), strict=True):
+                natural[cases.rows, cases.draws] = world.values[name].double()
+        return natural
+
+
+def relevant_kinds(state: ModelState, data: Dataset, wanted: Collection[str]) -> Mapping[str, Kind]:
+    """An array that is no cause of what is `wanted` matters only as evidence on missing causes."""
+    causes = {name for member in state.members for name in causes_only(member, wanted)}
+    # A cause under one graph brings its causes under every other graph with it.
+    if causes > set(wanted):
+        return relevant_kinds(state, data, causes)
+    kinds = {name: kind for name, kind in state.kinds.items() if name in causes}
+    if not kinds or array_values(kinds.values()) == array_values(state.kinds.values()):
+        return state.kinds
+    is_complete = all(
+        name in data and not missing_rows(kind.encode(name, data[name])).any()
+        for name, kind in kinds.items()
+    )
+    return kinds if is_complete else state.kinds
+
+
+def _check_size(rows: int, draws: int) -> None:
+    if rows * int(draws) > MAX_ENTRIES:
+        raise InputError(
+            f"{rows:,} rows × {draws:,} draws is over the limit of {MAX_ENTRIES:,} answers. Ask "
+            "for fewer draws."
+        )
+
+
+def _worlds(
+    individuals: Sequence[Individuals], scenario: Scenario, known: Mapping[Scenario, list[World]]
+) -> list[World]:
+    if scenario in known:
+        return known[scenario]
+    if scenario.reference is None or not scenario.held:
+        return [cases.under(scenario.actions) for cases in individuals]
+    references = _worlds(individuals, scenario.reference, known)
+    return [
+        cases.under(scenario.actions, reference, scenario.held)
+        for cases, reference in zip(individuals, references, strict=True)
+    ]

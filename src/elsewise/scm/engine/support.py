@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from elsewise.data.kinds import Kind
-from elsewise.mechanisms.base import Parents, Rows
+from elsewise.data.rows import Parents, Rows
+from elsewise.randomness import derived_seed
 
 _ROWS = 4000
 _MAX_CLUSTERS = 8
@@ -22,24 +23,21 @@ class Support:
     maps: Tensor
 
     @classmethod
-    def of(cls, rows: Rows, parents: Mapping[str, Kind]) -> "Support | None":
-        names = [name for name, kind in parents.items() if not kind.is_array]
+    def of(cls, rows: Rows, kinds: Mapping[str, Kind], seed: int) -> "Support | None":
+        names = [name for name in rows.parent_columns if not kinds[name].is_array]
         if not names:
             return None
         sample = rows.at_most(_ROWS)
         x = torch.stack([sample.parent(name) for name in names], 1)
         origin, spread = x.mean(0), x.std(0).clamp(min=1e-9)
         x = (x - origin) / spread
-        count = max(1, min(_MAX_CLUSTERS, len(x) // (50 * len(names)))) if len(names) > 1 else 1
-        centres = x[torch.randperm(len(x))[:count]]
-        for _ in range(10):
-            nearest = torch.cdist(x, centres).argmin(1)
-            members = torch.nn.functional.one_hot(nearest.unique(return_inverse=True)[1]).double()
-            centres = members.T @ x / members.sum(0)[:, None]
         maps = []
-        for centre, inside in zip(centres, members.T.bool(), strict=True):
-            offsets = x[inside] - centre
-            covariance = offsets.T @ offsets / len(offsets) + 0.002 * torch.eye(len(names))
+        for cluster in _clusters(x, seed):
+            centre = cluster.mean(0)
+            offsets = cluster - centre
+            covariance = offsets.T @ offsets / len(offsets) + 0.002 * torch.eye(
+                len(names), dtype=x.dtype
+            )
             whiten = torch.linalg.cholesky(covariance).inverse().T
             radius = (
                 (offsets @ whiten).norm(dim=1).quantile(0.999).clamp(min=3 + len(names) ** 0.5 / 2)
@@ -62,3 +60,16 @@ class Support:
             for chunk in x.split(16_384)
         )
         return torch.cat(list(distances)) > 1
+
+
+def _clusters(x: Tensor, seed: int) -> list[Tensor]:
+    """One ellipsoid suits a single parent. Several follow a curved cloud of more."""
+    rows, parents = x.shape
+    count = min(_MAX_CLUSTERS, rows // (50 * parents), len(x.unique(dim=0))) if parents > 1 else 1
+    if count <= 1:
+        return [x]
+    from sklearn.cluster import KMeans
+
+    clustering = KMeans(count, n_init=1, max_iter=10, random_state=derived_seed(seed, "support"))
+    labels = torch.tensor(clustering.fit_predict(x.numpy()))
+    return [x[labels == label] for label in labels.unique()]

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from elsewise.mechanisms import Mechanism
-from elsewise.mechanisms.base import Parents, take
-from elsewise.randomness import seeded
+from elsewise.data.rows import Parents, take
+from elsewise.mechanisms.base import Mechanism, drawing_from
+from elsewise.randomness import torch_generator
 from elsewise.scm.engine.interventions import Interventions
 
 Equations = Mapping[str, Mechanism]
 """One concrete model: a mechanism for each variable, causes first."""
+
+Edges = Collection[tuple[str, str]]
 
 
 @dataclass
@@ -26,10 +28,15 @@ class World:
     def __getitem__(self, rows: Tensor) -> "World":
         return World(take(self.values, rows), take(self.is_set, rows))
 
-    def usable(self, name: str, parents: Iterable[str]) -> Tensor:
-        """The rows that tell of a mechanism: all of its values are there, and nothing set it."""
-        gaps = [is_missing(self.values[own]) for own in (name, *parents)]
+    def usable(self, name: str, parents: Iterable[str] = ()) -> Tensor:
+        """The rows that are evidence on a mechanism: its values are there, and nothing set it."""
+        gaps = [is_missing(self.values[variable]) for variable in (name, *parents)]
         return ~torch.stack([self.is_set[name], *gaps]).any(0)
+
+    def value_and_parents(self, mechanism: Mechanism, mask: Tensor) -> tuple[Tensor, Parents]:
+        rows = at(mask)
+        parents = {parent: self.values[parent][rows] for parent in mechanism.parent_kinds}
+        return self.values[mechanism.name][rows], parents
 
 
 def is_missing(value: Tensor) -> Tensor:
@@ -46,46 +53,72 @@ def at(mask: Tensor) -> Tensor | slice:
     return slice(None) if mask.all() else mask
 
 
-@dataclass
-class Individuals:
-    """Cases under one set of equations. Each variable's noise is recovered once, when needed.
+def causes_only(equations: Equations, names: Iterable[str]) -> Equations:
+    """The equations of these variables and of their causes."""
+    kept = set(names)
+    for name in reversed(list(equations)):
+        if name in kept:
+            kept.update(equations[name].parent_kinds)
+    return {name: mechanism for name, mechanism in equations.items() if name in kept}
 
-    Attributes:
-        factual: Complete, except for values with no evidence at or below them.
-        rows: The input row of each entry.
-        block: How many entries make one draw of all input rows.
+
+@dataclass
+class Noise:
+    """All the exogenous noise of some individuals. A variable's is found when first needed.
+
+    It is recovered where the factual value tells of it, and drawn from the prior elsewhere.
     """
 
     equations: Equations
     factual: World
-    rows: Tensor
-    block: int
     seed: int
-    _noises: dict[str, Tensor] = field(default_factory=dict)
+    found: dict[str, Tensor] = field(default_factory=dict)
 
-    def noise(self, name: str) -> Tensor:
-        """Recovered where the value tells of it, and from the prior elsewhere."""
-        if name not in self._noises:
-            mechanism, told = self.equations[name], self._tells_of_noise(name)
-            with seeded(self.seed, "noise", name):
-                if told.all():
-                    noise = mechanism.abduct(*self._evidence(name, told))
-                else:
-                    noise = mechanism.sample_noise(len(told))
-                    if told.any():
-                        noise[told] = mechanism.abduct(*self._evidence(name, told)).to(noise)
-            self._noises[name] = noise
-        return self._noises[name]
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self.found:
+            self.found[name] = self._find(self.equations[name])
+        return self.found[name]
+
+    def is_drawn(self, name: str, among: Tensor) -> bool:
+        """Whether the noise of any of these entries is a draw, and not the only possible one."""
+        if not among.any():
+            return False
+        if not self.factual.usable(name)[among].all():
+            return True
+        mechanism = self.equations[name]
+        return bool(mechanism.is_ambiguous(*self.factual.value_and_parents(mechanism, among)).any())
+
+    def _find(self, mechanism: Mechanism) -> Tensor:
+        observed = self.factual.usable(mechanism.name, mechanism.parent_kinds)
+        generator = torch_generator(self.seed, "noise", mechanism.name)
+        evidence = self.factual.value_and_parents(mechanism, observed)
+        if observed.all():
+            return drawing_from(generator, mechanism.abduct, *evidence)
+        noise = drawing_from(generator, mechanism.sample_noise, len(observed))
+        if observed.any():
+            noise[observed] = drawing_from(generator, mechanism.abduct, *evidence).to(noise)
+        return noise
+
+
+@dataclass
+class Individuals:
+    """Cases under one set of equations. An *entry* is one draw of one case.
+
+    Attributes:
+        factual: Complete, except for values with no evidence at or below them.
+        rows: The input row of each entry.
+        draws: The draw of each entry. Entries of the same draw are consecutive.
+    """
+
+    equations: Equations
+    factual: World
+    noise: Noise
+    rows: Tensor
+    draws: Tensor
 
     def leading_to(self, *names: str) -> "Individuals":
         """Only these variables and their causes, so that nothing else is computed."""
-        kept = set(names)
-        for name in reversed(list(self.equations)):
-            if name in kept:
-                kept.update(self.equations[name].parent_kinds)
-        return replace(
-            self, equations={name: own for name, own in self.equations.items() if name in kept}
-        )
+        return replace(self, equations=causes_only(self.equations, names))
 
     def with_noises(self, entries: Tensor, noises: dict[str, Tensor]) -> "Individuals":
         """Others under the same experiments as `entries`, with these noises or new ones."""
@@ -94,14 +127,10 @@ class Individuals:
             blank.is_set[name] = self.factual.is_set[name][entries]
             blank.values[name] = self.factual.values[name][entries]
             blank.values[name][~blank.is_set[name]] = torch.nan
-        return replace(self, factual=blank, rows=self.rows[entries], _noises=noises)
+        noise = Noise(self.equations, blank, self.noise.seed, noises)
+        return Individuals(self.equations, blank, noise, self.rows[entries], self.draws[entries])
 
-    def under(
-        self,
-        do: Interventions,
-        reference: World | None = None,
-        held: Collection[tuple[str, str]] = (),
-    ) -> World:
+    def under(self, do: Interventions, reference: World | None = None, held: Edges = ()) -> World:
         """The world under `do`. A `held` (parent, child) edge takes its value from `reference`."""
         world = World()
         for name, mechanism in self.equations.items():
@@ -122,42 +151,26 @@ class Individuals:
                     stale, is_set = stale | is_set, torch.zeros_like(is_set)
                 stale = stale & ~is_set
                 if stale.any():
-                    fresh = self._recomputed(name, stale, take(parents, at(stale)))
+                    fresh = self._recomputed(mechanism, stale, take(parents, at(stale)))
                     value = fresh if stale.all() else value.index_put((stale,), fresh.to(value))
             if action is not None:
-                with seeded(self.seed, "do", name):
-                    value = action.apply(self.rows, value, self.block)
-                    is_set = torch.ones_like(is_set)
+                generator = torch_generator(self.noise.seed, "do", name)
+                value = action.apply(self.rows, self.draws, value, generator)
+                is_set = torch.ones_like(is_set)
             world.values[name], world.is_set[name], world.is_recomputed[name] = value, is_set, stale
         return world
 
-    def draws_noise(self, name: str, among: Tensor) -> bool:
-        """Whether the noise of any of these entries is a draw, and not the only possible one."""
-        if not among.any():
-            return False
-        if not self._tells_of_noise(name)[among].all():
-            return True
-        return bool(self.equations[name].is_ambiguous(*self._evidence(name, among)).any())
-
-    def _recomputed(self, name: str, mask: Tensor, parents: Parents) -> Tensor:
-        mechanism, told = self.equations[name], self._tells_of_noise(name)
-        if not (mechanism.can_carry and told[mask].any()):
-            return mechanism.generate(self.noise(name)[at(mask)], parents)
-        seen = told[mask]
-        carried = mechanism.carry(*self._evidence(name, mask & told), take(parents, at(seen)))
-        if seen.all():
-            return carried
+    def _recomputed(self, mechanism: Mechanism, mask: Tensor, parents: Parents) -> Tensor:
+        observed = self.factual.usable(mechanism.name)
+        if not (mechanism.can_edit_directly and observed[mask].any()):
+            return mechanism.generate(self.noise[mechanism.name][at(mask)], parents)
+        is_edited = observed[mask]
+        evidence = self.factual.value_and_parents(mechanism, mask & observed)
+        edited = mechanism.edit_directly(*evidence, take(parents, at(is_edited)))
+        if is_edited.all():
+            return edited
         # A row's answer must not depend on which other rows are complete.
-        fresh = carried.new_empty(len(seen), *carried.shape[1:])
-        fresh[seen] = carried
-        fresh[~seen] = self._recomputed(name, mask & ~told, take(parents, ~seen))
+        fresh = edited.new_empty(len(is_edited), *edited.shape[1:])
+        fresh[is_edited] = edited
+        fresh[~is_edited] = self._recomputed(mechanism, mask & ~observed, take(parents, ~is_edited))
         return fresh
-
-    def _tells_of_noise(self, name: str) -> Tensor:
-        return ~(is_missing(self.factual.values[name]) | self.factual.is_set[name])
-
-    def _evidence(self, name: str, mask: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        rows, values = at(mask), self.factual.values
-        return values[name][rows], {
-            parent: values[parent][rows] for parent in self.equations[name].parent_kinds
-        }

@@ -1,0 +1,87 @@
+"""A mechanism's life before its first query: built, fitted, and made ready."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+
+from elsewise.data.kinds import Kind
+from elsewise.data.rows import Rows
+from elsewise.mechanisms.base import Mechanism
+from elsewise.mechanisms.registry import is_built_in
+from elsewise.randomness import as_global, building_layers
+from elsewise.training.budget import Budget
+from elsewise.training.checkpoint import prefixed
+from elsewise.training.distributed import best_device
+from elsewise.training.trainer import Trainer
+
+_SECONDS_TO_FINISH = 2.0
+
+
+def built(
+    template: Mechanism,
+    name: str,
+    kind: Kind,
+    parents: Mapping[str, Kind],
+    generator: torch.Generator,
+) -> Mechanism:
+    """A new mechanism with the settings of `template`, and its first weights."""
+    ancestors = (cls for cls in type(template).__mro__ if cls is not Mechanism)
+    has_our_layers = any(map(is_built_in, ancestors))
+    with building_layers(generator) if has_our_layers else as_global(generator):
+        mechanism = template.unfitted()
+        mechanism.build(name, kind, parents)
+    return mechanism
+
+
+def fit_mechanism(
+    mechanism: Mechanism,
+    train: Rows,
+    held_out: Rows,
+    generator: torch.Generator,
+    budget: Budget,
+    trainer: Trainer,
+    key: str = "",
+) -> None:
+    """Call `start`, train the `stages`, and call `finish`. `key` names it in the checkpoint."""
+    mechanism.eval()
+    if weights := trainer.checkpoint.get(f"{key}/fitted"):
+        mechanism.load_state_dict(weights)
+    else:
+        with _drawing(mechanism, generator) as source, torch.no_grad():
+            train, held_out = replace(train, generator=source), replace(held_out, generator=source)
+            mechanism.start(train, held_out, budget.part("start"))
+            stages, training = mechanism.stages(len(train)), budget.part(reserve=_SECONDS_TO_FINISH)
+            trainer.run(mechanism, mechanism.name, stages, train, held_out, training, key)
+            mechanism.finish(train, held_out, budget.part("finish"))
+        trainer.workers.align(mechanism)
+        state = prefixed("fitted", mechanism.state_dict())
+        trainer.checkpoint.put(key, state, at_once=mechanism.is_heavy)
+    make_ready(mechanism)
+
+
+def can_refit(mechanism: Mechanism) -> bool:
+    return type(mechanism).refit is not Mechanism.refit and not mechanism.is_heavy
+
+
+def refit_mechanism(mechanism: Mechanism, rows: Rows, generator: torch.Generator) -> None:
+    with _drawing(mechanism, generator) as source, torch.no_grad():
+        mechanism.refit(replace(rows, generator=source))
+
+
+def make_ready(mechanism: Mechanism) -> None:
+    """For queries."""
+    mechanism.eval().zero_grad()
+    if mechanism.kind.is_array and mechanism.is_heavy:
+        mechanism.to(best_device())
+
+
+@contextmanager
+def _drawing(mechanism: Mechanism, generator: torch.Generator) -> Iterator[torch.Generator | None]:
+    """The generator for its `Rows`. A user's code may draw from the global one, so it gets that."""
+    if is_built_in(type(mechanism)):
+        yield generator
+    else:
+        with as_global(generator):
+            yield None

@@ -1,0 +1,235 @@
+"""A fitted model as plain data, and back. docs/file-format.md describes the result."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import networkx as nx
+import torch
+
+from elsewise.data.kinds import Kind
+from elsewise.diagnostics import FileWarning, diagnostics_from_json, diagnostics_to_json, warn
+from elsewise.errors import InputError, check_known, listing
+from elsewise.io.model_file import Saved
+from elsewise.mechanisms import AdditiveNoise, Mechanism
+from elsewise.mechanisms.fitting import built, make_ready
+from elsewise.mechanisms.registry import (
+    Registration,
+    Weights,
+    is_built_in,
+    migrated,
+    registered_class,
+    registration_of,
+)
+from elsewise.mechanisms.settings import (
+    constructed,
+    constructor_settings,
+    from_json,
+    holds_code,
+    to_json,
+)
+from elsewise.randomness import torch_generator
+from elsewise.scm.engine.support import Support
+from elsewise.scm.fitting import checked_choices
+from elsewise.scm.probes import Probe
+from elsewise.scm.state import Family, Fitted, ModelState
+from elsewise.training.budget import StepsTaken
+
+Entry = dict[str, Any]
+
+
+def state_to_saved(state: ModelState, type_name: str) -> Saved:
+    entries, arrays = [], {"fingerprints": state.fingerprints}
+    for position, (family, fitted) in enumerate(state.fitted.items()):
+        entries.append(entry := _entry(family, fitted))
+        parts = {"weights": _stacked_weights(fitted)}
+        if fitted.support is not None:
+            parts["support"] = vars(fitted.support)
+        is_ours = is_built_in(type(fitted.replicates[0])) and not holds_code(entry["settings"])
+        if not is_ours and (probe := Probe.of(state, family)):
+            parts["probe"] = probe.to_tensors()
+            _warn_of_unsaved_state(fitted, probe)
+        for part, tensors in parts.items():
+            arrays |= {
+                f"{position}/{part}/{key}": tensors[key].numpy(force=True) for key in tensors
+            }
+    positions = {family: position for position, family in enumerate(state.fitted)}
+    description = {
+        "type": type_name,
+        "kinds": {name: kind.to_json() for name, kind in state.kinds.items()},
+        "ranges": state.ranges,
+        "families": entries,
+        "graphs": [[positions[family] for family in families] for families in state.families],
+        "steps_taken": state.steps_taken and asdict(state.steps_taken),
+        "diagnostics": diagnostics_to_json(state.diagnostics),
+    }
+    return Saved(description, arrays)
+
+
+def state_from_saved(saved: Saved, given: Mapping[str, Mechanism]) -> ModelState:
+    description = saved.description
+    kinds = {name: Kind.from_json(kind) for name, kind in description["kinds"].items()}
+    # Format 1 had no versions, and knew only the first of each mechanism.
+    entries = [{"version": 1, **entry} for entry in description["families"]]
+    _check_given(entries, checked_choices(given, kinds))
+    fitted = {}
+    for position, entry in enumerate(entries):
+        family = Family(entry["name"], tuple(entry["parents"]))
+        weights, support, probe = (
+            {
+                key: torch.tensor(array)
+                for key, array in saved.arrays_under(f"{position}/{part}").items()
+            }
+            for part in ("weights", "support", "probe")
+        )
+        replicates = []
+        for member in range(entry["replicates"]):
+            member_weights = {key: stack[member].clone() for key, stack in weights.items()}
+            template, member_weights = _template(entry, member_weights, given.get(family.name))
+            replicates.append(_restored(template, family, kinds, member_weights))
+        if probe and _is_saved_version(entry, replicates[0]):
+            _check_probe(Probe.from_tensors(probe), replicates)
+        fitted[family] = Fitted(
+            replicates, entry["rows_used"], Support(**support) if support else None
+        )
+    families = list(fitted)
+    graphs = {
+        positions: nx.from_dict_of_lists(
+            dict(families[place] for place in positions), nx.DiGraph
+        ).reverse()
+        for positions in dict.fromkeys(map(tuple, description["graphs"]))
+    }
+    steps_taken = description.get("steps_taken")
+    return ModelState(
+        kinds,
+        [graphs[tuple(positions)] for positions in description["graphs"]],
+        fitted,
+        description["ranges"],
+        saved.arrays["fingerprints"],
+        steps_taken and StepsTaken(**steps_taken),
+        diagnostics_from_json(description.get("diagnostics", ())),
+    )
+
+
+def _entry(family: Family, fitted: Fitted) -> Entry:
+    first = fitted.replicates[0]
+    registration = registration_of(type(first))
+    return {
+        **family._asdict(),
+        "mechanism": registration and registration.name,
+        "version": registration.version if registration else 1,
+        "class": type(first).__name__,
+        "settings": {name: to_json(value) for name, value in constructor_settings(first).items()},
+        "replicates": len(fitted.replicates),
+        "rows_used": fitted.rows_used,
+    }
+
+
+def _stacked_weights(fitted: Fitted) -> Weights:
+    by_replicate = [replicate.state_dict() for replicate in fitted.replicates]
+    return {key: torch.stack([weights[key] for weights in by_replicate]) for key in by_replicate[0]}
+
+
+def _class_of(entry: Entry) -> type[Mechanism] | None:
+    """The class that the file can be opened with, with no help from the user."""
+    if entry["mechanism"] is None or holds_code(entry["settings"]):
+        return None
+    return registered_class(Registration(entry["mechanism"], entry["version"]))
+
+
+def _check_given(entries: list[Entry], given: Mapping[str, Mechanism]) -> None:
+    classes = [(entry, _class_of(entry)) for entry in entries]
+    absent = [entry for entry, cls in classes if cls is None and entry["name"] not in given]
+    if absent:
+        first, names = absent[0], dict.fromkeys(entry["name"] for entry in absent)
+        remedy = f"Hand it over: ew.load(path, mechanisms={{{first['name']!r}: ...}})."
+        if first["mechanism"] and not holds_code(first["settings"]):
+            remedy = f"First import the module that registers {first['mechanism']!r}. {remedy}"
+        raise InputError(
+            f"This model uses your own code for {listing(names)}, which a file cannot hold. "
+            f"{remedy}"
+        )
+    users = [entry["name"] for entry, cls in classes if cls is None or not is_built_in(cls)]
+    check_known(given, users, "the variables that need your own mechanism")
+
+
+def _template(entry: Entry, weights: Weights, given: Mechanism | None) -> tuple[Mechanism, Weights]:
+    """An unfitted mechanism with the saved settings, and the weights for it, both up to date."""
+    cls = _class_of(entry) if given is None else type(given)
+    assert cls is not None
+    settings = {name: from_json(value) for name, value in entry["settings"].items()}
+    settings, weights = migrated(cls, entry["version"], settings, weights)
+    if given is None:
+        return constructed(cls, settings), weights
+    actual = constructor_settings(given)
+    if "class" not in entry and entry["mechanism"] is None and actual:
+        message = (
+            f"This file predates saved settings, so nothing can confirm that the mechanism given "
+            f"for {entry['name']!r} is the one that was fitted. Make sure of it, and save again."
+        )
+        warn(FileWarning(message, [entry["name"]]))
+    for name in settings.keys() & actual.keys():
+        if to_json(settings[name]) != to_json(actual[name]):
+            raise InputError(
+                f"The mechanism for {entry['name']!r} was saved with {name}={settings[name]!r}, "
+                f"but the one given has {name}={actual[name]!r}. Give it the saved settings."
+            )
+    return given, weights
+
+
+def _restored(
+    template: Mechanism, family: Family, kinds: Mapping[str, Kind], weights: Weights
+) -> Mechanism:
+    parents = {name: kinds[name] for name in family.parents}
+    mechanism = built(template, family.name, kinds[family.name], parents, torch_generator(0))
+    try:
+        mechanism.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(
+            f"The weights saved for {family.name!r} do not suit {type(mechanism).__name__}. Give "
+            f"the mechanism that was fitted, or register a new version with `migrate`. ({error})"
+        ) from error
+    make_ready(mechanism)
+    return mechanism
+
+
+def _is_saved_version(entry: Entry, mechanism: Mechanism) -> bool:
+    """A later version may rightly map noise to values in another way."""
+    registration = registration_of(type(mechanism))
+    return registration is None or registration.version == entry["version"]
+
+
+def _check_probe(probe: Probe, replicates: list[Mechanism]) -> None:
+    if not probe.is_answered_by(replicates):
+        first = replicates[0]
+        what = "the fitted regressor" if isinstance(first, AdditiveNoise) else "the same code"
+        raise InputError(
+            f"The mechanism for {first.name!r} does not give the answers that it gave when it was "
+            f"saved. Give it {what} and settings as then, or fit the model again."
+        )
+
+
+def _warn_of_unsaved_state(fitted: Fitted, probe: Probe) -> None:
+    """Said while the fitted model is still in memory, so that nothing is lost."""
+    first = fitted.replicates[0]
+    family, kinds = (
+        Family(first.name, tuple(first.parent_kinds)),
+        {first.name: first.kind, **first.parent_kinds},
+    )
+    try:
+        twins = [_restored(first, family, kinds, twin.state_dict()) for twin in fitted.replicates]
+    except InputError:
+        twins = []
+    if not twins or not probe.is_answered_by(twins):
+        message = (
+            f"The mechanism for {first.name!r} keeps some of what it learned outside its "
+            "parameters and buffers, so this file will not open. Keep the model with pickle."
+        )
+    elif isinstance(first, AdditiveNoise):
+        message = (
+            f"The file does not hold the regressor of {first.name!r}. Keep "
+            f"model.mechanisms[{first.name!r}].regressor yourself, and hand it to load."
+        )
+    else:
+        return
+    warn(FileWarning(message, [first.name]))

@@ -1,0 +1,64 @@
+"""`help()` explains every public argument and result, with an example that pytest runs."""
+
+import inspect
+import re
+
+import pytest
+
+import elsewise as ew
+from elsewise.checks.report import Report
+from elsewise.latent.posterior import LatentPosterior
+from elsewise.queries.answers import Answer
+
+# For the package's other parts.
+INTERNAL = {"from_state", "from_saved", "to_saved", "parse_do", "with_readings", "edges_off"}
+# A subclass writes or calls these, so the class's one example serves for all.
+PROTOCOLS = [ew.mechanisms.Mechanism, ew.mechanisms.Rows, ew.mechanisms.Kind]
+PROTOCOLS += [ew.mechanisms.ParentFeatures]
+
+EXPORTS = [
+    exported
+    for module in (ew, ew.mechanisms, ew.testing)
+    for name in module.__all__
+    if callable(exported := getattr(module, name))
+]
+
+
+def members(*classes):
+    ours = [base for cls in classes for base in cls.__mro__ if "elsewise" in base.__module__]
+    return [
+        getattr(base, name)
+        for base in dict.fromkeys(ours)
+        for name in vars(base)
+        if not name.startswith("_") and name not in INTERNAL
+    ]
+
+
+def functions(objects):
+    return [found for found in objects if inspect.isroutine(found)]
+
+
+def arguments(found):
+    has_signature = not inspect.isclass(found) or inspect.isfunction(found.__init__)
+    names = inspect.signature(found).parameters if has_signature else []
+    return [name for name in names if name != "self"]
+
+
+RESULTS = members(ew.SCM, ew.Dataset, LatentPosterior, Answer, Report)
+
+
+@pytest.mark.parametrize("found", EXPORTS + functions(RESULTS), ids=lambda one: one.__qualname__)
+def test_help_explains_each_argument_and_the_result_with_an_example(found):
+    text = found.__doc__ or ""
+    assert ">>>" in text
+    # Users are given a posterior, and never make one.
+    if found is not ew.GraphPosterior:
+        assert not [name for name in arguments(found) if not re.search(rf"\n +{name}: ", text)]
+    if inspect.isroutine(found) and inspect.signature(found).return_annotation is not None:
+        assert "Returns:" in text
+
+
+def test_each_property_and_each_method_of_a_protocol_is_explained():
+    assert all(found.__doc__ for found in RESULTS if isinstance(found, property))
+    for method in functions(members(*PROTOCOLS)):
+        assert all(f"`{name}`" in method.__doc__ for name in arguments(method)), method
