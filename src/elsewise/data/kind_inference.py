@@ -17,6 +17,7 @@ from elsewise.data.kinds import (
     Positive,
     Real,
     Vector,
+    Volume,
     as_numbers,
     plain_labels,
 )
@@ -52,7 +53,9 @@ def column_kind(variable: str, column: pd.Series, declared: Any = None) -> Kind:
 def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
     if isinstance(declared, Kind):
         return declared
-    kind = Vector if array.ndim == 2 else Image
+    kind: type[Kind] = Vector if array.ndim == 2 else Image
+    if array.ndim == 5 or (array.ndim == 4 and declared == Volume.name):
+        kind = Volume
     if declared not in (None, kind.name):
         raise InputError(
             f"{variable!r} has shape {array.shape}, so its kind is {kind.name!r}, not "

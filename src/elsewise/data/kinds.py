@@ -65,7 +65,7 @@ class Kind:
     is_ordered: ClassVar[bool] = True
     """False where codes only name categories, so that their size means nothing."""
     spatial_axes: ClassVar[int] = 0
-    """How many of the leading axes of `shape` run through space: two in an image."""
+    """How many of the leading axes of `shape` run through space: 2 in an image, 3 in a volume."""
     _out_of_support_remedy: ClassVar[str] = "fit with another range in kinds= (such as 'real')"
 
     low: float = -math.inf
@@ -343,9 +343,16 @@ class Image(_Array):
     spatial_axes = 2
 
 
+class Volume(_Array):
+    """A 3-D image, of shape (D, H, W) or (D, H, W, C)."""
+
+    name = "volume"
+    spatial_axes = 3
+
+
 KINDS: dict[str, type[Kind]] = {
     kind.name: kind
-    for kind in (Real, Positive, Bounded, Count, Categorical, OrderedLabels, Vector, Image)
+    for kind in (Real, Positive, Bounded, Count, Categorical, OrderedLabels, Vector, Image, Volume)
 }
 
 
