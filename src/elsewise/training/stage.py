@@ -33,6 +33,8 @@ class Stage:
             the steps, the stage's deadline, and the context for fast arithmetic.
         conclude: Sets what later stages need, from held-out rows and before a deadline.
         name: What `steps_taken` calls it.
+        only_if: Asked when the stage's turn comes. If it says no, the stage is skipped and its
+            time goes to the later ones. Several processes all follow the first one's answer.
 
     >>> import torch
     >>> line = torch.nn.Linear(1, 1).double()
@@ -55,6 +57,7 @@ class Stage:
     prepare: Callable[[Rows, Rows, int, Budget, Autocast], tuple[Rows, Rows]] | None = None
     conclude: Callable[[Rows, Budget], None] | None = None
     name: str = ""
+    only_if: Callable[[], bool] | None = None
 
 
 def clearly_lower(losses: Tensor, baseline: Tensor, standard_errors: float = 2.5) -> bool:

@@ -68,6 +68,9 @@ class Trainer:
             owner.load_state_dict(unprefixed("weights", earlier))
             budget.record.by_stage[budget.name] = int(earlier["step"])
             return
+        # A stage that the checkpoint has begun was wanted then.
+        if not earlier and not self._is_wanted(stage):
+            return
         settings = Settings.of(stage, self.workers)
         fabric, workers = settings.fabric, settings.workers
         train, held_out = (replace(rows, device=fabric.device) for rows in (train, held_out))
@@ -96,6 +99,10 @@ class Trainer:
         if stage.heavy:
             weights = prefixed("weights", owner.state_dict())
             self.checkpoint.put(key, weights | {"step": torch.tensor(loop.step)})
+
+    @torch.no_grad()
+    def _is_wanted(self, stage: Stage) -> bool:
+        return stage.only_if is None or self.workers.of_first(bool(stage.only_if()))
 
     def _share_left(self, key: str) -> float:
         """A finished stage has weights in the checkpoint, and no state of its loop."""
