@@ -43,3 +43,33 @@ def fit_dowhy(graph, frame):
     gcm.auto.assign_causal_mechanisms(model, frame)
     gcm.fit(model, frame)
     return model
+
+
+def image_options(parser, time_limit):
+    """The options of every benchmark that fits the default image mechanism."""
+    parser.add_argument("--time-limit", type=float, default=time_limit)
+    parser.add_argument(
+        "--without",
+        action="append",
+        default=[],
+        choices=["mean", "gain", "deformation", "flow", "editor"],
+        help="leave a part of the mechanism out",
+    )
+    parser.add_argument("--save")
+
+
+def fit_images(graph, train, options, mechanism="FlowMatching"):
+    """The fitted model and the seconds taken. It prints what the fit chose."""
+    import elsewise as ew
+    from elsewise.mechanisms.array.parent_effects import ImageEffects
+
+    ImageEffects.parts -= set(options.without)
+    settings = {"distil": False} if "editor" in options.without else {}
+    model = ew.SCM(graph, {"image": getattr(ew.mechanisms, mechanism)(**settings)})
+    _, seconds = timed(model.fit, train, time_limit=options.time_limit)
+    if "flow" in options.without:
+        model.mechanisms["image"].flow_edits.fill_(False)
+    if options.save:
+        model.save(options.save)
+    print(model, model.steps_taken, model.mechanisms["image"].achieved_edits(), sep="\n", end="\n\n")
+    return model, seconds

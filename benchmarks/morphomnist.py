@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from common import header, peak_gigabytes, row, timed
+from common import fit_images, header, image_options, peak_gigabytes, row, timed
 from digit_judge import train_judge
 
 import elsewise as ew
@@ -33,8 +33,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("--mechanism", default="FlowMatching")
-    parser.add_argument("--time-limit", type=float, default=300)
-    parser.add_argument("--save")
+    image_options(parser, time_limit=300)
     parser.add_argument("--load", help="score a saved model instead of fitting one")
     parser.add_argument(
         "--baselines", action="store_true", help="also score the truth and the input"
@@ -43,13 +42,10 @@ def main():
     options = parser.parse_args()
     train, test = ew.read(options.folder, split="train"), ew.read(options.folder, split="t10k")
     truth = np.load(options.folder / "t10k-true-counterfactuals.npz")
-    model = ew.SCM(GRAPH, {"image": getattr(ew.mechanisms, options.mechanism)()})
     if options.load:
         model, fit_seconds = ew.load(options.load), ""
     else:
-        _, fit_seconds = timed(model.fit, train, time_limit=options.time_limit)
-    if options.save:
-        model.save(options.save)
+        model, fit_seconds = fit_images(GRAPH, train, options, options.mechanism)
 
     def images(cases, **do):
         return model.counterfactual(cases, do)["image"]

@@ -1,15 +1,14 @@
 """Counterfactuals of 64×64 colour shapes, against the true generator's.
 
-python benchmarks/shapes.py [--time-limit 600] [--picture FILE.png]
+python benchmarks/shapes.py [--time-limit 600] [--without PART] [--picture FILE.png]
 """
 
 import argparse
 
 import numpy as np
-from common import header, peak_gigabytes, row, timed
+from common import fit_images, header, image_options, peak_gigabytes, row, timed
 from PIL import Image
 
-import elsewise as ew
 from elsewise.simulate.image_scores import image_error
 from elsewise.simulate.shapes import GRAPH, Shapes
 
@@ -37,14 +36,11 @@ def score(model, cases, picture=None):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--time-limit", type=float, default=600)
+    image_options(parser, time_limit=600)
     parser.add_argument("--picture")
-    parser.add_argument("--save")
     options = parser.parse_args()
     train = Shapes(10_000, seed=0).render()
-    model, seconds = timed(ew.SCM(GRAPH).fit, train, time_limit=options.time_limit)
-    if options.save:
-        model.save(options.save)
+    model, seconds = fit_images(GRAPH, train, options)
     score(model, Shapes(500, seed=1), options.picture)
     print(f"\nfit {seconds:.0f} s, peak {peak_gigabytes():.2f} GB")
 

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from functools import cached_property
 
 import pytest
 
@@ -35,7 +36,7 @@ def members(*classes):
 
 
 def functions(objects):
-    return [found for found in objects if inspect.isroutine(found)]
+    return [found for found in objects if inspect.isfunction(found) or inspect.ismethod(found)]
 
 
 def arguments(found):
@@ -59,6 +60,6 @@ def test_help_explains_each_argument_and_the_result_with_an_example(found):
 
 
 def test_each_property_and_each_method_of_a_protocol_is_explained():
-    assert all(found.__doc__ for found in RESULTS if isinstance(found, property))
+    assert all(found.__doc__ for found in RESULTS if isinstance(found, property | cached_property))
     for method in functions(members(*PROTOCOLS)):
         assert all(f"`{name}`" in method.__doc__ for name in arguments(method)), method

@@ -35,6 +35,7 @@ __all__ = [
     "TimeLimitWarning",
     "TrainingRowsWarning",
     "UncertaintyWarning",
+    "WeakEditWarning",
 ]
 
 _PACKAGE_FOLDER = f"{Path(__file__).parent}{os.sep}"
@@ -117,6 +118,10 @@ class TrainingRowsWarning(ElsewiseWarning):
 
 class UncertaintyWarning(ElsewiseWarning):
     """Draws or intervals show less uncertainty than there is."""
+
+
+class WeakEditWarning(ElsewiseWarning):
+    """On held-out cases, changing this parent did little of what it should to an image."""
 
 
 Diagnostics = tuple[ElsewiseWarning, ...]

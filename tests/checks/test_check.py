@@ -64,7 +64,7 @@ def test_a_model_that_returns_its_input_fails_effectiveness(bars_model, monkeypa
     images = report.findings[report.findings["subject"].str.endswith("image")]
     assert images["verdict"].tolist() == ["passed"] * 4 and (images["figure"][:2] > 0.005).all()
     mechanism = bars_model.mechanisms["image"]
-    monkeypatch.setattr(mechanism, "carry", lambda value, *_: value)
+    monkeypatch.setattr(mechanism, "edit_directly", lambda value, *_: value)
     monkeypatch.setattr(mechanism, "_encode", lambda value, parents: value.flatten(1))
     monkeypatch.setattr(
         mechanism, "_decode", lambda noise, parents: noise[:, :64].reshape(-1, 8, 8).clone()

@@ -5,7 +5,7 @@ import pytest
 from helpers import chain_frame, mixed_frame
 
 import elsewise as ew
-from elsewise.training.trainer import Trainer
+from elsewise.scm import fitting
 
 CASE = pd.DataFrame({"x": [0.0], "m": [0.0]})
 
@@ -31,13 +31,13 @@ def test_two_hundred_experimental_rows_settle_it(target):
 
 
 def test_each_family_is_fitted_once(monkeypatch):
-    fits, original = [], Trainer.fit
+    fits, original = [], fitting.fit_mechanism
 
-    def counting(trainer, mechanism, *rest):
+    def counting(mechanism, *rest):
         fits.append((mechanism.name, *mechanism.parent_kinds))
-        original(trainer, mechanism, *rest)
+        original(mechanism, *rest)
 
-    monkeypatch.setattr(Trainer, "fit", counting)
+    monkeypatch.setattr(fitting, "fit_mechanism", counting)
     ew.discover(chain_frame(300)).fit(chain_frame(300))
     assert len(fits) == len(set(fits)) >= 7
 

@@ -6,6 +6,7 @@ from elsewise.mechanisms.array.autoencoder import ConditionalVAE
 from elsewise.mechanisms.array.coupling_flow import CouplingFlow
 from elsewise.mechanisms.array.flow_matching import FlowMatching
 from elsewise.mechanisms.base import Mechanism
+from elsewise.mechanisms import legacy  # noqa: F401 (importing it registers those versions)
 from elsewise.mechanisms.linear import LinearGaussian
 from elsewise.mechanisms.registry import register
 from elsewise.mechanisms.scalar.additive_noise import AdditiveNoise

@@ -1,19 +1,21 @@
 """Networks that read a few numbers off a vector or an image."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import torch
 from torch import Tensor, nn
 
-from elsewise.data.kinds import Kind, Vector
+from elsewise.data.kinds import Kind
+from elsewise.errors import InputError
+from elsewise.networks.grids import channels_last, convolution, per_row
 
-_CHUNK_VALUES = 2**18
+VALUES_A_CHUNK = 2**18
 
 
 def rows_per_chunk(kind: Kind) -> int:
     """How many entries to push through a network at once, to bound memory."""
-    return min(4096, max(1, _CHUNK_VALUES // kind.size))
+    return min(4096, max(1, VALUES_A_CHUNK // kind.size))
 
 
 def perceptron(inputs: int, width: int, outputs: int, *, zero: bool = False) -> nn.Sequential:
@@ -34,14 +36,30 @@ def zeroed(layer: nn.Module) -> nn.Module:
 
 
 def hidden_matrices(module: nn.Module, without: Collection[object] = ()) -> list[Tensor]:
-    """The weights between wide layers, as opposed to inputs, outputs and biases."""
+    """The weights between wide layers, as opposed to biases and any `stem` or `head` layer."""
     return [
         layer.weight
-        for layer in module.modules()
-        if isinstance(layer, nn.Linear | nn.Conv2d)
+        for path, layer in module.named_modules()
+        if isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d)
         and min(layer.weight.shape[:2]) >= 16
+        and path.rpartition(".")[2] not in ("stem", "head")
         and layer not in without
     ]
+
+
+@torch.no_grad()
+def checked_module(
+    module: object, option: str, examples: tuple[Tensor, ...], shape: tuple[int, ...]
+) -> nn.Module:
+    """A user's network, once it has turned `examples` into an output of the right `shape`."""
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{option} must make a torch.nn.Module, not {type(module).__name__}.")
+    if (given := tuple(module.eval()(*examples).shape)) != shape:
+        raise InputError(
+            f"The module from {option} turns an input of shape {tuple(examples[0].shape)} into "
+            f"{given}. It must give {shape}."
+        )
+    return module
 
 
 class ArrayScaling(nn.Module):
@@ -65,9 +83,7 @@ class ArrayScaling(nn.Module):
         self.spread = torch.where(spread > 0, spread, 1.0)
 
     def channels_first(self, values: Tensor) -> Tensor:
-        if isinstance(self.kind, Vector):
-            return values
-        return values.reshape(len(values), *self.shape[1:], self.shape[0]).permute(0, 3, 1, 2)
+        return values.reshape(len(values), *self.shape[1:], self.shape[0]).movedim(-1, 1)
 
     def users_layout(self, values: Tensor) -> Tensor:
         return values.movedim(1, -1).reshape(len(values), *self.kind.shape)
@@ -78,6 +94,13 @@ class ArrayScaling(nn.Module):
     def inverse(self, scaled: Tensor) -> Tensor:
         return self.users_layout(scaled * self.spread + self.centre)
 
+    def scaled_number(self, value: float) -> Tensor:
+        return ((value - self.centre) / self.spread).float()
+
+    def log_determinant(self) -> Tensor:
+        """Of `forward`, for one row."""
+        return -self.spread.log().mean() * self.kind.size
+
 
 class _ImageSummary(nn.Module):
     """What is where, from a coarse grid; how much of it, from averages; and how bright."""
@@ -85,26 +108,26 @@ class _ImageSummary(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         channels, *sides = shape
-        self.size, self.levels = 1, nn.ModuleList()
+        self.size, self.levels, self.axes = 1, nn.ModuleList(), len(sides)
         while not self.levels or max(sides) > 4:
             width, kernel = (64, 3) if len(self.levels) > 1 else (32, 3) if self.levels else (16, 5)
-            layers = [nn.Conv2d(channels, width, kernel, 2, kernel // 2), nn.SiLU()]
+            layers = [convolution(self.axes, channels, width, kernel, 2, kernel // 2), nn.SiLU()]
             sides = [math.ceil(side / 2) for side in sides]
             if 4 < max(sides) <= 16:
-                layers += [nn.Conv2d(width, width, 3, padding=1), nn.SiLU()]
+                layers += [convolution(self.axes, width, width, 3, padding=1), nn.SiLU()]
             self.levels.append(nn.Sequential(*layers))
             channels, self.size = width, self.size + width
-        self.squeeze = nn.Conv2d(channels, 16, 1)
+        self.squeeze = convolution(self.axes, channels, 16, 1)
         self.size += 16 * math.prod(sides)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=channels_last(self.axes))  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
         power = images.square().flatten(1)
         brightness = (power.square().mean(1, True) / (power.mean(1, True) + 1e-4) + 1e-2).sqrt()
-        hidden, parts = 2 * images / brightness[..., None, None], [3 * (brightness - 2)]
+        hidden, parts = 2 * images / per_row(brightness, images), [3 * (brightness - 2)]
         for level in self.levels:
-            hidden = level(hidden).contiguous(memory_format=torch.channels_last)
-            parts.append(4 * hidden.mean((2, 3)))
+            hidden = level(hidden).contiguous(memory_format=channels_last(self.axes))
+            parts.append(4 * hidden.flatten(2).mean(2))
         return torch.cat([*parts, self.squeeze(hidden).flatten(1)], 1)
 
 
@@ -115,7 +138,7 @@ class ArrayEncoder(nn.Module):
         super().__init__()
         self.scaling = ArrayScaling(kind)
         self.chunk = rows_per_chunk(kind)
-        self.body = nn.Identity() if isinstance(kind, Vector) else _ImageSummary(self.scaling.shape)
+        self.body = _ImageSummary(self.scaling.shape) if kind.spatial_axes else nn.Identity()
         size = getattr(self.body, "size", kind.shape[0])
         self.head = perceptron(size, width, outputs)
         self.shortcut = zeroed(nn.Linear(size, outputs))
@@ -125,3 +148,18 @@ class ArrayEncoder(nn.Module):
         return torch.cat(
             [self.head(summary) + self.shortcut(summary) for summary in summaries]
         ).float()
+
+
+class UsersEncoder(nn.Module):
+    """The user's own network, in the place of an `ArrayEncoder`."""
+
+    def __init__(self, kind: Kind, outputs: int, make: Callable[..., nn.Module]) -> None:
+        super().__init__()
+        self.scaling, self.chunk = ArrayScaling(kind), rows_per_chunk(kind)
+        channels, *sides = self.scaling.shape
+        network, example = make(channels, tuple(sides), outputs), torch.zeros(2, channels, *sides)
+        self.network = checked_module(network, "encoder", (example,), (2, outputs))
+
+    def forward(self, values: Tensor) -> Tensor:
+        chunks = values.split(self.chunk)
+        return torch.cat([self.network(self.scaling(chunk)) for chunk in chunks]).float()

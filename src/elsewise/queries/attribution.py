@@ -54,8 +54,8 @@ def attribute(
         the gap first in each row.
 
     >>> odd = patients[:1].assign(pressure=150)
-    >>> ew.attribute(model, odd, "pressure").table.index[0]
-    (0, 'pressure')
+    >>> ew.attribute(model, odd, "pressure").table.loc[0].index[0]
+    'pressure'
     """
     check_count(orderings, "orderings", maximum=_MAX_ORDERINGS)
     outcomes = Outcomes(model, data, outcome, event, draws, level, seed, entries=100)

@@ -23,6 +23,7 @@ from elsewise.scm.engine.query import Query, Scenario
 from elsewise.scm.engine.results import Collector, Counterfactuals, Samples
 from elsewise.scm.saving import state_to_saved
 from elsewise.scm.state import ModelState
+from elsewise.scm.summary import form_of, summary_table
 from elsewise.training.budget import StepsTaken
 
 
@@ -188,6 +189,21 @@ class CausalModel:
         """
         return log_densities(self.state, self.with_readings(checked_cases(self, data)), joint)
 
+    def summary(self) -> pd.DataFrame:
+        """Describe the fitted mechanisms of `graph`.
+
+        Returns:
+            A table with one row a variable. `form` is what its fit chose; for an image, the parts
+            that answer counterfactuals. `held_out_fit` is the share of its variance that its parents
+            explain in rows kept out of the fit, and is NaN where the mechanism ends by fitting all
+            rows. For an image or a vector, `edit_achieved` maps each scalar parent to the share of
+            a change that edits achieve: one is right, and NaN means that it cannot be read.
+
+        >>> model.summary().loc["pressure", ["mechanism", "form", "rows"]].tolist()
+        ['SplineFlow', 'line', ...2000...]
+        """
+        return summary_table(self.state)
+
     def can_set(self, name: str) -> bool:
         """Say whether `do` may name a variable.
 
@@ -234,6 +250,8 @@ class CausalModel:
         lines = [type(self).__name__ + (f" of {members} members" if members > 1 else "")]
         for (name, mechanism), rows in zip(self.mechanisms.items(), self.rows_used, strict=True):
             line = f"  {name}: {mechanism.kind}, by {type(mechanism).__name__}"
+            if mechanism.kind.is_array and (form := form_of(mechanism)):
+                line += f" ({form})"
             if mechanism.parent_kinds:
                 line += f" from {', '.join(mechanism.parent_kinds)}"
             lines.append(f"{line}, {rows:,} rows" if rows else line)

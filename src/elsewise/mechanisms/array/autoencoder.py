@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows
@@ -12,16 +12,18 @@ from elsewise.errors import check_count
 from elsewise.mechanisms.array.base import ArrayMechanism, normal_like
 from elsewise.mechanisms.array.predictor import training_steps
 from elsewise.mechanisms.registry import register
-from elsewise.networks.conditional import conditional_network, embedder
+from elsewise.networks.conditional import embedder, network_maker
 from elsewise.networks.encoders import ArrayEncoder, hidden_matrices, perceptron
 from elsewise.networks.transforms import normal_log_density
+from elsewise.mechanisms.array.parent_effects import effects_for
+from elsewise.training.budget import Budget
 from elsewise.training.stage import Stage
 
 # Fixed, because a learned spread shrinks until the code swallows what the parents should explain.
 _DECODER_SPREAD = 0.5
 
 
-@register("ConditionalVAE")
+@register("ConditionalVAE", version=2)
 class ConditionalVAE(ArrayMechanism):
     """value = decoder(code, parents) + residual, where the code is the encoder's mean.
 
@@ -34,6 +36,7 @@ class ConditionalVAE(ArrayMechanism):
     (3, 2)
     """
 
+    kinds = ("image", "vector", "volume")
     density_caveat = "a lower bound (the ELBO), estimated from one draw"
 
     def __init__(self, latent_size: int = 32) -> None:
@@ -46,27 +49,24 @@ class ConditionalVAE(ArrayMechanism):
         self.summarise = ArrayEncoder(kind, 128)
         self.posterior = perceptron(128 + self.features.size, 128, 2 * self.code_size)
         self.embed = embedder(self.code_size + self.features.size)
-        self.decoder = conditional_network(self.shape, outputs=1, reads_input=False)
+        self.decoder = network_maker(self.shape)(0, self.shape[0])
+        self.effects = effects_for(kind, self.scaling, self.features, may_deform=False)
 
-    def generator_stage(self, rows: int) -> Stage:
-        modules = self.generator_modules()
-        matrices = hidden_matrices(modules, without=(self.decoder.head, self.posterior[-1]))
-        return Stage(
-            self.loss,
-            modules,
-            training_steps(rows, 25),
-            64,
-            1e-3,
-            matrices,
-            heavy=True,
-            name="autoencoder",
-        )
+    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+        super().start(train, held_out, deadline)
+        self.effects.start(train, Budget.until(deadline))
+
+    def generator_stages(self, rows: int) -> list[Stage]:
+        modules = nn.ModuleList([self.features, self.summarise, self.posterior, self.embed, self.decoder])
+        matrices, steps = hidden_matrices(modules, [self.posterior[-1]]), training_steps(rows, 25)
+        last = Stage(self.loss, modules, steps, 64, 1e-3, matrices, heavy=True, name="autoencoder")
+        return [*self.effects.stages(rows), last]
 
     def loss(self, rows: Rows) -> Tensor:
         return -self._log_density(rows.value, rows.parents, rows.generator) / self.size
 
     def _posterior(self, standard: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        summary = self.summarise(self.standardise.scaling.users_layout(standard))
+        summary = self.summarise(self.scaling.users_layout(standard))
         mean, log_spread = self.posterior(torch.cat([summary, features], 1)).float().chunk(2, 1)
         return mean, log_spread.clamp(-8, 2)
 
@@ -74,19 +74,22 @@ class ConditionalVAE(ArrayMechanism):
         return self.decoder(None, self.embed(torch.cat([code, features], 1)))
 
     def _encode(self, value: Tensor, parents: Parents) -> Tensor:
-        standard, features = self.standard(value, parents), self.features(parents, len(value))
+        features = self.features(parents, len(value))
+        standard = self.effects.remove(self.scaling(value), features)
         code, _ = self._posterior(standard, features)
         return torch.cat([code, (standard - self._mean(code, features)).flatten(1)], 1)
 
     def _decode(self, noise: Tensor, parents: Parents) -> Tensor:
         code, residual = noise.split([self.code_size, self.residual_size], 1)
-        mean = self._mean(code, self.features(parents, len(noise)))
-        return self._restored(mean + residual.reshape(mean.shape), parents)
+        features = self.features(parents, len(noise))
+        mean = self._mean(code, features)
+        return self._unscaled(self.effects.restore(mean + residual.reshape(mean.shape), features))
 
     def _log_density(
         self, value: Tensor, parents: Parents, generator: Generator | None = None
     ) -> Tensor:
-        standard, features = self.standard(value, parents), self.features(parents, len(value))
+        features = self.features(parents, len(value))
+        standard = self.effects.remove(self.scaling(value), features)
         mean, log_spread = self._posterior(standard, features)
         code = mean + log_spread.exp() * normal_like(mean, generator)
         misfit = (standard - self._mean(code, features)) / _DECODER_SPREAD
@@ -95,5 +98,5 @@ class ConditionalVAE(ArrayMechanism):
         return (
             fit
             - divergence
-            + self.standardise.log_determinant(self.features.plain(parents, len(value)))
+            + self.effects.log_determinant(features) + self.scaling.log_determinant()
         )

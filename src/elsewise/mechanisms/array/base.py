@@ -1,9 +1,10 @@
 """What the mechanisms for vectors and images share."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
@@ -12,13 +13,15 @@ from elsewise.data.rows import Parents, Rows, take
 from elsewise.errors import InputError
 from elsewise.mechanisms.array.predictor import Predictor
 from elsewise.mechanisms.base import Likelihood, Mechanism, drawing_from
-from elsewise.networks.conditioning import ConditionalScaling
-from elsewise.networks.encoders import rows_per_chunk
+from elsewise.networks.encoders import ArrayScaling, rows_per_chunk
 from elsewise.networks.features import ParentFeatures
+from elsewise.mechanisms.array.achieved_edits import AchievedEdit, EditTrial
+from elsewise.training.budget import Budget
 from elsewise.training.stage import Stage
 
 _VALUES_FOR_STATISTICS = 2**23
-_PREDICTOR_SHARE = 0.08
+_PREDICTOR_SHARE = 0.1
+_TRIAL_VALUES, _SCORED_CASES = 2**15, 128
 
 
 def normal_like(tensor: Tensor, generator: Generator | None) -> Tensor:
@@ -36,36 +39,63 @@ class ArrayMechanism(Mechanism):
     kinds = ("image", "vector")
     code_size: int
     residual_size: int
+    edit_scores: Tensor
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
         super().build(name, kind, parents)
         self.shape = kind.channels_first_shape
         self.size = math.prod(self.shape)
         self.features = ParentFeatures(parents)
-        self.standardise = ConditionalScaling(kind, self.features.plain_size)
+        self.scaling = ArrayScaling(kind)
         scalars = {parent: parents[parent] for parent in parents if not parents[parent].is_array}
-        self.predictor = Predictor(kind, scalars) if scalars else None
+        self.predictor = Predictor(kind, scalars, self.settings.get("encoder")) if scalars else None
+        self.register_buffer("edit_scores", torch.full((len(scalars), 2), torch.nan))
 
     def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
         self.features.start(train)
         sample = train.at_most(max(64, _VALUES_FOR_STATISTICS // self.size))
-        self.standardise.start(sample.value, self.features.of(sample))
+        self.scaling.start(sample.value)
         if self.predictor is not None:
             self.predictor.start(train)
 
     def stages(self, rows: int) -> list[Stage]:
         reading = [] if self.predictor is None else [self.predictor.stage(rows, _PREDICTOR_SHARE)]
-        return [*reading, self.generator_stage(rows)]
+        return [*reading, *self.generator_stages(rows)]
 
-    def generator_stage(self, rows: int) -> Stage:
+    def generator_stages(self, rows: int) -> list[Stage]:
         raise NotImplementedError
-
-    def generator_modules(self) -> nn.Module:
-        return nn.ModuleList(module for module in self.children() if module is not self.predictor)
 
     def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
         if self.predictor is not None:
             self.predictor.calibrate(held_out.at_most(500))
+            self._score_edits(held_out.at_most(_SCORED_CASES), Budget.until(deadline))
+
+    def up_to_date(self) -> Mechanism:
+        """What a new fit should use in its place: itself, unless it is of an earlier version."""
+        return self
+
+    def achieved_edits(self) -> dict[str, AchievedEdit]:
+        """For each scalar parent, as measured on held-out cases at the end of the fit."""
+        names = [] if self.predictor is None else self.predictor.targets
+        scores = zip(names, self.edit_scores.tolist(), strict=True)
+        return {name: AchievedEdit(*pair) for name, pair in scores}
+
+    def swaps(self, rows: Rows) -> Iterator[tuple[Rows, Rows]]:
+        """Small batches of the rows, each with as many others to take new parents from."""
+        others = rows[np.roll(np.arange(len(rows)), len(rows) // 3 + 1)]
+        size = max(4, _TRIAL_VALUES // self.size)
+        return zip(rows.batches(size), others.batches(size), strict=True)
+
+    def _score_edits(self, held_out: Rows, budget: Budget) -> None:
+        assert self.predictor is not None
+        trials, clock = {name: EditTrial(self.predictor, name) for name in self.predictor.targets}, budget.clock()
+        for step, (rows, donors) in enumerate(self.swaps(held_out)):
+            if step * len(rows) >= 24 and clock.has_run_out(step):
+                break
+            for name, trial in trials.items():
+                edited = self.trial_edit(rows, rows.parents | {name: donors.parents[name]})
+                trial.add(rows, donors, edited)
+        self.edit_scores.copy_(torch.tensor([trial.result() for trial in trials.values()]))
 
     def sample_noise(self, count: int, generator: Generator | None = None) -> Tensor:
         code = torch.randn(count, self.code_size, dtype=torch.float32, generator=generator)
@@ -82,8 +112,8 @@ class ArrayMechanism(Mechanism):
 
     def trial_edit(self, rows: Rows, parents: Parents) -> Tensor:
         """For use within a fit, which one overflow must not end: such values stay as they are."""
-        noise = self.abduct(rows.value, rows.parents)
-        edited = self._in_chunks(self._decode, noise, parents).to(rows.device)
+        edited = self._in_chunks(self._edited_values, rows.value, rows.parents, parents)
+        edited = edited.to(rows.value)
         return edited.where(edited.isfinite(), rows.value).clamp(self.kind.low, self.kind.high)
 
     def quantile(
@@ -112,9 +142,8 @@ class ArrayMechanism(Mechanism):
         by_name = dict(zip(predictor.targets, outputs.split(predictor.sizes, 1), strict=True))
         return lambda rows, parents: predictor.log_ratio(take(by_name, rows), parents)
 
-    def standard(self, value: Tensor, parents: Parents) -> Tensor:
-        """What the networks see: channels first, without what the parents explain linearly."""
-        return self.standardise(value, self.features.plain(parents, len(value)))
+    def _edited_values(self, value: Tensor, old: Parents, new: Parents) -> Tensor:
+        return self._decode(self._encode(value, old), new)
 
     def _in_chunks(
         self, function: Callable[..., Tensor], tensor: Tensor, *parents: Parents
@@ -137,8 +166,10 @@ class ArrayMechanism(Mechanism):
             )
         return value.clamp_(self.kind.low, self.kind.high)
 
-    def _restored(self, standard: Tensor, parents: Parents) -> Tensor:
-        value = self.standardise.inverse(standard, self.features.plain(parents, len(standard)))
+    def _unscaled(self, scaled: Tensor) -> Tensor:
+        return self._in_kinds_precision(self.scaling.inverse(scaled))
+
+    def _in_kinds_precision(self, value: Tensor) -> Tensor:
         return value if self.kind.dtype in ("float64", "int32", "int64") else value.float()
 
     def _dequantised(self, value: Tensor, generator: Generator | None) -> Tensor:

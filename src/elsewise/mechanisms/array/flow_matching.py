@@ -1,51 +1,56 @@
-"""The default mechanism for images and vectors."""
+"""The default mechanism for images, volumes and vectors."""
 
-import math
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Generator, Tensor, nn
 
-from elsewise.data.kinds import Categorical, Image, Kind, Vector
+from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows
-from elsewise.errors import check_count
-from elsewise.mechanisms.array.base import ArrayMechanism, normal_like
+from elsewise.errors import InputError, check_count
+from elsewise.mechanisms.array.base import ArrayMechanism
 from elsewise.mechanisms.array.distillation import Distillation
+from elsewise.mechanisms.array.flow import Condition, Flow
+from elsewise.mechanisms.array.parent_effects import ImageEffects, effects_for
 from elsewise.mechanisms.array.predictor import training_steps
 from elsewise.mechanisms.registry import register
-from elsewise.networks.conditional import UNet, conditional_network, embedder
+from elsewise.networks.conditional import network_maker
 from elsewise.networks.editor import Editor
 from elsewise.networks.encoders import hidden_matrices
-from elsewise.networks.landmarks import Landmarks
-from elsewise.networks.transforms import normal_log_density
+from elsewise.randomness import torch_generator
 from elsewise.training.budget import Budget
-from elsewise.training.stage import Stage
+from elsewise.training.stage import Stage, clearly_lower
 
-_FREQUENCIES = (0.5, 1.0, 2.0, 4.0)
-_LARGEST_EXACT_TRACE = 8
 _TRIAL_GUIDANCE, _MAX_GUIDANCE = 0.25, 0.35
+_TRIAL_CASES = 192
+_MIN_LOSS_FROM_WRONG_PARENTS = 0.02
 
 
-@register("FlowMatching")
+@register("FlowMatching", version=2)
 class FlowMatching(ArrayMechanism):
-    """Conditional flow matching (Lipman et al. 2023): dx/dt = v(x, t, parents), noise to data.
+    """What the parents do to every case, learned directly, and then a flow for what is left.
 
-    Generation takes Euler steps. Abduction walks back from the observation and records, at each
-    step, what the forward step would miss; those residuals are part of the noise. The round trip
-    is therefore exact, and a counterfactual integrates only the *difference* of two velocities,
-    which a few steps do well.
+    For images the first part is a mean image and a gain, or the deformation of a template; for
+    vectors it is a linear trend. The flow (Lipman et al. 2023) gives samples and densities. It also
+    takes part in counterfactuals if what is left depends on the parents. Its edits of images are
+    then distilled into one pass of an *editor*, which answers if it reproduces them on held-out
+    images. docs/images.md says how each part is chosen.
 
-    An imperfect flow leaves some of the old parents in an image's noise, so its edits fall short.
-    Guidance lengthens that difference, by as much as held-out images need. It travels as the last
-    entry of the residual, and so leaves new samples alone.
-
-    An image's counterfactuals are then distilled into one pass of a second network. It answers
-    them if it reproduces the flow's edits of held-out images.
+    The noise of a new case is a standard normal code. That of an observed case also holds the case
+    and its parents, so `generate` gives exactly the counterfactual that any other route gives.
 
     Args:
-        steps: Euler steps. By default 8 for images and 48 for vectors.
-        distil: False leaves all the training, and every answer, to the flow.
+        steps: The flow's Euler steps. By default 8 for images and 48 for vectors.
+        distil: False trains no editor, and leaves its time and its answers to the flow.
+        width: The channels of the network's first level. By default 32, and more on a large GPU.
+        batch_size: Rows in each step of training. By default it follows from their size.
+        network: Your own, in place of the built-in U-Net: a function
+            `(in_channels, out_channels, sides, embedding_size)` that makes a `torch.nn.Module`. That
+            is called as `module(x, embedding)`, with x of shape (n, in_channels, *sides), and gives
+            (n, out_channels, *sides). It trains best if its output starts at zero.
+        encoder: Your own network for inferring the parents from an image: a function
+            `(in_channels, sides, outputs)` that makes a module from (n, in_channels, *sides) to
+            (n, outputs).
 
     >>> data = ew.Dataset(patients[["age"]], arrays={"panel": patients[["dose", "pressure"]]})
     >>> scm = ew.SCM("age -> panel", {"panel": ew.mechanisms.FlowMatching()}).fit(data, steps=10)
@@ -53,194 +58,197 @@ class FlowMatching(ArrayMechanism):
     (3, 2)
     """
 
+    kinds = ("image", "vector", "volume")
     density_caveat = "an estimate, by integrating the flow's divergence"
-    guidance: Tensor
+    flow_edits: Tensor
     is_distilled: Tensor
+    held_out_fit: Tensor
 
-    def __init__(self, steps: int | None = None, distil: bool = True) -> None:
-        if steps is not None:
-            check_count(steps, "steps", maximum=10_000)
-        super().__init__(steps=steps, distil=distil)
+    def __init__(
+        self,
+        steps: int | None = None,
+        distil: bool = True,
+        *,
+        width: int | None = None,
+        batch_size: int | None = None,
+        network: Callable[..., nn.Module] | None = None,
+        encoder: Callable[..., nn.Module] | None = None,
+    ) -> None:
+        for name, count in {"steps": steps, "width": width, "batch_size": batch_size}.items():
+            if count is not None:
+                check_count(count, name, maximum=1024 if name == "width" else 10_000)
+        for name, maker in {"network": network, "encoder": encoder}.items():
+            if isinstance(maker, nn.Module) or not (maker is None or callable(maker)):
+                raise InputError(f"{name} must be a function or class that makes a torch.nn.Module.")
+        if network is not None and width is not None:
+            raise InputError("width is that of the built-in network. Give either it or network.")
+        super().__init__(
+            steps=steps, distil=distil, width=width, batch_size=batch_size, network=network, encoder=encoder
+        )
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
         super().build(name, kind, parents)
-        is_image = isinstance(kind, Image)
-        self.steps = self.settings["steps"] or (8 if is_image else 48)
-        self.code_size, self.residual_size = self.size, self.steps * self.size + 1
-        # An image's steps shorten towards the data, where its fine detail is decided.
-        times = (1 - torch.linspace(1, 0, self.steps + 1) ** (1.5 if is_image else 1)).tolist()
-        self.schedule = [(start, end - start) for start, end in pairwise(times)]
-        self.register_buffer("guidance", torch.zeros(()))
-        self.data_spread = 0.7 if is_image else 1.0
-        self.embed = embedder(self.features.size + 2 * len(_FREQUENCIES) + 1)
-        self.network = conditional_network(self.shape, outputs=2)
-        self.landmarks = None
-        if isinstance(self.network, UNet):
-            self.landmarks = Landmarks(self.features.size, self.network)
-        # More pixels give an image's layout away under more noise, so training moves there.
-        # Moved further than this, it would leave the steps near the data untrained.
-        pixels = min(max(math.prod(self.shape[1:]), 28**2), 64**2)
-        self.time_centre = 0.8 - math.log(pixels / 28**2)
-        self.batch_size = min(64, max(8, 2**18 // self.size)) if is_image else 256
-        distils = self.settings["distil"] and is_image and parents
-        self.editor = Editor(self.shape, self.features.size) if distils else None
+        is_image, features, settings = bool(kind.spatial_axes), self.features.size, self.settings
+        self.code_size, self.residual_size = self.size, 1 + features + self.size
+        self.effects = effects_for(kind, self.scaling, self.features, may_deform=True)
+        make_network = network_maker(self.shape, settings["width"], settings["network"])
+        steps = settings["steps"] or (8 if is_image else 48)
+        self.flow = Flow(self.shape, features, steps, make_network)
+        usual_batch_size = min(64, max(4, 2**18 // self.size)) if is_image else 256
+        self.batch_size = settings["batch_size"] or usual_batch_size
+        distils = settings["distil"] and is_image and parents
+        self.editor = Editor(self.shape[0], features, make_network) if distils else None
+        self.register_buffer("flow_edits", torch.tensor(not is_image))
         self.register_buffer("is_distilled", torch.tensor(False))
+        self.register_buffer("held_out_fit", torch.tensor(torch.nan))
 
-    def stages(self, rows: int) -> list[Stage]:
-        if self.editor is None:
-            return super().stages(rows)
-        last = Distillation(self, self.editor, self.batch_size).stage(rows)
-        return [*super().stages(rows), last]
+    @property
+    def form(self) -> str:
+        parts = self.effects.describe()
+        if self.flow_edits:
+            parts.append("editor" if self.is_distilled else "flow")
+        return " + ".join(parts)
 
-    def generator_stage(self, rows: int) -> Stage:
-        modules = nn.ModuleList([self.features, self.embed, self.network])
-        modules.extend([] if self.landmarks is None else [self.landmarks])
-        matrices = hidden_matrices(modules, without=(self.network.head, self.network.stem))
-        steps = training_steps(rows, 30)
-        return Stage(
+    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+        super().start(train, held_out, deadline)
+        self.effects.start(train, Budget.until(deadline))
+
+    def generator_stages(self, rows: int) -> list[Stage]:
+        modules = nn.ModuleList([self.features, self.flow])
+        flow = Stage(
             self.loss,
             modules,
-            steps,
+            training_steps(rows, 30),
             self.batch_size,
             3e-3,
-            matrices,
+            hidden_matrices(modules),
             heavy=True,
-            conclude=self._calibrate_guidance,
+            conclude=self._decide_how_to_edit,
             name="flow",
         )
+        stages = [*self.effects.stages(rows), flow]
+        if self.editor is not None and not self._is_determined:
+            stages.append(Distillation(self, self.editor).stage(rows))
+        return stages
 
     def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
         super().finish(train, held_out, deadline)
-        if self.editor is not None:
-            distillation = Distillation(self, self.editor, self.batch_size)
-            self.is_distilled.fill_(distillation.has_succeeded(held_out))
+        rows = held_out.at_most(max(8, min(500, 2**21 // self.size)))
+        scaled, features = self.scaling(rows.value), self.features(rows.parents, len(rows))
+        missed = (scaled - self.effects.expected(features)).square().mean()
+        self.held_out_fit.fill_(1 - missed / scaled.var(0, correction=min(1, len(rows) - 1)).mean())
+
+    def loss(self, rows: Rows) -> Tensor:
+        features = self.features(rows.parents, len(rows))
+        with torch.no_grad(), torch.autocast(features.device.type, enabled=False):
+            standard = self.effects.remove(self.scaling(rows.value), features)
+        return self.flow.loss(standard, self.condition(features), rows.generator)
+
+    def condition(self, features: Tensor) -> Condition:
+        if not isinstance(self.effects, ImageEffects):
+            return Condition(features)
+        with torch.no_grad():
+            return Condition(features, self.effects.mean(features), self.effects.bounds(features))
 
     @property
     def can_edit_directly(self) -> bool:
-        return bool(self.is_distilled)
+        return True
 
     def edit_directly(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
-        def edit(chunk: Tensor, old: Parents, new: Parents) -> Tensor:
-            assert self.editor is not None
-            features = self.features(old, len(chunk)), self.features(new, len(chunk))
-            return self._restored(self.editor(self.standard(chunk, old), *features), new)
+        return self._bounded(self._in_chunks(self._edited_values, value, parents, new_parents))
 
-        return self._bounded(self._in_chunks(edit, value, parents, new_parents))
+    def _edit(self, scaled: Tensor, old: Tensor, new: Tensor) -> Tensor:
+        effects = self.effects
+        if not self.flow_edits:
+            return effects.edit(scaled, old, new)
+        standard = effects.remove(scaled, old)
+        if self.editor is not None and self.is_distilled:
+            edited = self.editor(standard, old, new, (effects.mean(old), effects.mean(new)))
+        else:
+            edited = self.flow.edit(standard, self.condition(old), self.condition(new))
+        if effects.deforms:
+            # Warping there and back would blur the case, so the flow's change is added instead.
+            return effects.edit(scaled, old, new) + edited - standard
+        return effects.restore(edited, new)
+
+    @property
+    def _is_determined(self) -> bool:
+        return isinstance(self.effects, ImageEffects) and bool(self.effects.is_determined)
+
+    def _decide_how_to_edit(self, held_out: Rows, budget: Budget) -> None:
+        if not self.kind.spatial_axes or self._is_determined or not self.parent_kinds:
+            return
+        held_out = held_out.at_most(_TRIAL_CASES)
+        self.flow_edits.fill_(self._leftover_depends_on_parents(held_out, budget.part("test", 0.3)))
+        if self.flow_edits and self.predictor is not None:
+            self._calibrate_guidance(held_out, budget.part("guidance", 0.7))
+
+    def _leftover_depends_on_parents(self, held_out: Rows, budget: Budget) -> bool:
+        """Whether the flow finds cases odd once only their mean has moved to other parents'."""
+        real, moved, clock = [], [], budget.clock()
+        for step, (rows, donors) in enumerate(self.swaps(held_out + held_out[::-1])):
+            if step > 1 and clock.has_run_out(step):
+                break
+            old, new = (self.condition(self.features(part.parents, len(rows))) for part in (rows, donors))
+            standard = self.effects.remove(self.scaling(rows.value), old.features)
+            real.append(self.flow.loss(standard, old, torch_generator(step)))
+            moved.append(self.flow.loss(standard - old.mean + new.mean, new, torch_generator(step)))
+        import sys; print("dependence", float(torch.cat(moved).mean()/torch.cat(real).mean()), len(torch.cat(real)))
+        return clearly_lower((1 + _MIN_LOSS_FROM_WRONG_PARENTS) * torch.cat(real), torch.cat(moved), 1.0)
 
     def _calibrate_guidance(self, held_out: Rows, budget: Budget) -> None:
-        if isinstance(self.kind, Vector) or self.predictor is None:
-            return
-        predictor, misses = self.predictor, []
-        edited = [
-            name for name, kind in predictor.targets.items() if not isinstance(kind, Categorical)
-        ]
-        edited = edited or list(predictor.targets)
+        """As much as makes edits read, on average, like real cases with their new parents."""
+        assert self.predictor is not None
+        targets, misses, clock = self.predictor.targets, [], budget.clock()
+        names = [name for name, kind in targets.items() if kind.is_ordered] or list(targets)
 
         def reading(images: Tensor) -> Tensor:
-            outputs = predictor(images.to(held_out.device))
-            parts = (outputs[name] for name in edited)
-            return torch.cat([part.softmax(1) if part.shape[1] > 1 else part for part in parts], 1)
+            assert self.predictor is not None
+            readings = self.predictor.readings(images.to(held_out.device))
+            return torch.cat([readings[name] for name in names], 1)
 
-        clock = budget.part(share=0.7).clock()
-        for step, rows in enumerate(held_out.at_most(192).batches(max(2, 2**15 // self.size))):
+        for step, (rows, donors) in enumerate(self.swaps(held_out)):
             if clock.has_run_out(step):
                 break
-            # Each image is given its neighbour's parents, and should then read like that neighbour.
-            swapped = {**rows.parents, **{name: rows.parents[name].roll(1) for name in edited}}
-            wanted, trials = reading(rows.value).roll(1, 0), []
+            swapped = rows.parents | {name: donors.parents[name] for name in names}
+            wanted, trials = reading(donors.value), []
             for guidance in (0.0, _TRIAL_GUIDANCE):
-                self.guidance.fill_(guidance)
+                self.flow.guidance.fill_(guidance)
                 trials.append(reading(self.trial_edit(rows, swapped)) - wanted)
             misses.append(torch.stack([*trials, wanted - reading(rows.value)]))
-        self.guidance.zero_()
+        self.flow.guidance.zero_()
         if misses:
             plain, guided, asked = torch.cat(misses, 1)
             shortfall, gain = -(plain * asked).sum(), ((guided - plain) * asked).sum()
             if gain > 0:
-                self.guidance.fill_((_TRIAL_GUIDANCE * shortfall / gain).clamp(0, _MAX_GUIDANCE))
+                self.flow.guidance.fill_((_TRIAL_GUIDANCE * shortfall / gain).clamp(0, _MAX_GUIDANCE))
 
-    def loss(self, rows: Rows) -> Tensor:
-        data = self.standard(rows.value, rows.parents) * self.data_spread
-        noise = normal_like(data, rows.generator)
-        logits = normal_like(data.new_empty(len(data)), rows.generator)
-        time = torch.sigmoid(self.time_centre + 1.5 * logits)
-        point = torch.lerp(noise, data, self._per_row(time))
-        velocity = self._velocity(point, time, self.features(rows.parents, len(data)))
-        return (velocity - (data - noise)).square().flatten(1).mean(1)
-
-    def _velocity(self, point: Tensor, time: Tensor | float, features: Tensor) -> Tensor:
-        time = torch.as_tensor(time, dtype=point.dtype, device=point.device).expand(len(point))
-        angles = math.pi * time[:, None].sqrt() * time.new_tensor(_FREQUENCIES)
-        embedding = self.embed(
-            torch.cat([features, angles.sin(), angles.cos(), 2 * time[:, None] - 1], 1)
-        )
-        time = self._per_row(time)
-        variance = (time * self.data_spread) ** 2 + (1 - time) ** 2
-        scaled = point / variance.sqrt()
-        # The exact answer for Gaussian data, plus a correction. Its gate passes each value
-        # straight through, which a network of patches could not.
-        gaussian = point * (time * self.data_spread**2 - (1 - time)) / variance
-        hints = () if self.landmarks is None else (self.landmarks(features, embedding),)
-        offset, gate = self.network(scaled, embedding, *hints).chunk(2, 1)
-        return gaussian + offset + gate * scaled
+    def _edited_values(self, value: Tensor, old: Parents, new: Parents) -> Tensor:
+        features = self.features(old, len(value)), self.features(new, len(value))
+        return self._unscaled(self._edit(self.scaling(value), *features))
 
     def _encode(self, value: Tensor, parents: Parents) -> Tensor:
-        features = self.features(parents, len(value))
-        # At t = 1 the noise averages out, so the velocity is the point itself.
-        point = velocity = self.standard(value, parents) * self.data_spread
-        guidance, residuals = self.guidance.expand(len(value)), []
-        for time, length in reversed(self.schedule):
-            point = point - length * velocity
-            later, velocity = velocity, self._velocity(point, time, features)
-            residuals.append(length * (later - self._push(guidance, time) * velocity))
-        return torch.cat(
-            [torch.stack([point, *residuals[::-1]], 1).flatten(1), guidance[:, None]], 1
-        )
+        scaled, features = self.scaling(value), self.features(parents, len(value))
+        code, _ = self.flow.invert(self.effects.remove(scaled, features), self.condition(features))
+        is_observed = code.new_ones(len(code), 1)
+        return torch.cat([code.flatten(1), is_observed, features, scaled.flatten(1)], 1)
 
     def _decode(self, noise: Tensor, parents: Parents) -> Tensor:
-        features = self.features(parents, len(noise))
-        point, *residuals = noise[:, :-1].unflatten(1, (-1, *self.shape)).unbind(1)
-        for (time, length), residual in zip(self.schedule, residuals, strict=True):
-            velocity = self._push(noise[:, -1], time) * self._velocity(point, time, features)
-            point = point + length * velocity + residual
-        return self._restored(point / self.data_spread, parents)
-
-    def _push(self, guidance: Tensor, time: float) -> Tensor:
-        return self._per_row(1 + guidance * (0.5 + time))
+        code, is_observed, old, case = noise.split([self.size, 1, self.features.size, self.size], 1)
+        features, seen = self.features(parents, len(noise)), is_observed[:, 0] > 0
+        scaled = noise.new_empty(len(noise), *self.shape)
+        if seen.any():
+            scaled[seen] = self._edit(case[seen].view(-1, *self.shape), old[seen], features[seen])
+        if not seen.all():
+            condition = self.condition(features[~seen])
+            standard = self.flow.generate(code[~seen].view(-1, *self.shape), condition)
+            scaled[~seen] = self.effects.restore(standard, condition.features)
+        return self._unscaled(scaled)
 
     def _log_density(
         self, value: Tensor, parents: Parents, generator: Generator | None = None
     ) -> Tensor:
         features = self.features(parents, len(value))
-        point = self.standard(self._dequantised(value, generator), parents) * self.data_spread
-        total = self.standardise.log_determinant(self.features.plain(parents, len(value)))
-        total = total + self.size * math.log(self.data_spread)
-        # Midpoint steps that shorten towards the data, where the flow is stiffest.
-        times = (1 - torch.linspace(0, 1, 17, dtype=torch.float32) ** 2).tolist()
-        for start, end in pairwise(times):
-            middle = point + (end - start) / 2 * self._velocity(point, start, features)
-            velocity, divergence = self._with_divergence(
-                middle, (start + end) / 2, features, generator
-            )
-            point, total = point + (end - start) * velocity, total + (end - start) * divergence
-        return total + normal_log_density(point).flatten(1).sum(1)
-
-    def _with_divergence(
-        self, point: Tensor, time: float, features: Tensor, generator: Generator | None
-    ) -> tuple[Tensor, Tensor]:
-        """The trace of ∂v/∂x: exact for a few values, else Hutchinson's estimate εᵀ(∂v/∂x)ε."""
-        if self.size <= _LARGEST_EXACT_TRACE:
-            probes = torch.eye(self.size).view(self.size, 1, *self.shape).expand(-1, *point.shape)
-        else:
-            probes = torch.randn(1, *point.shape, dtype=point.dtype, generator=generator).sign()
-        with torch.enable_grad():
-            point = point.detach().requires_grad_()
-            velocity = self._velocity(point, time, features)
-            terms = [
-                torch.autograd.grad(velocity, point, probe, retain_graph=True)[0] * probe
-                for probe in probes.to(point)
-            ]
-        return velocity.detach(), torch.stack(terms, 1).flatten(1).sum(1)
-
-    def _per_row(self, values: Tensor) -> Tensor:
-        return values.view(-1, *[1] * len(self.shape))
+        standard = self.effects.remove(self.scaling(self._dequantised(value, generator)), features)
+        log_determinant = self.effects.log_determinant(features) + self.scaling.log_determinant()
+        return self.flow.log_density(standard, self.condition(features), generator) + log_determinant

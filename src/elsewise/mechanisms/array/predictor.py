@@ -1,13 +1,13 @@
 """A learned distribution of scalar variables given a vector or an image."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from elsewise.data.kinds import Categorical, Kind
 from elsewise.data.rows import Parents, Rows
-from elsewise.networks.encoders import ArrayEncoder, hidden_matrices
+from elsewise.networks.encoders import ArrayEncoder, UsersEncoder, hidden_matrices
 from elsewise.training.stage import Stage
 
 _MAX_MISSED = 0.1
@@ -29,14 +29,15 @@ class Predictor(nn.Module):
     error: Tensor
     class_shares: Tensor
 
-    def __init__(self, kind: Kind, targets: Mapping[str, Kind]) -> None:
+    def __init__(self, kind: Kind, targets: Mapping[str, Kind], make_encoder: Callable[..., nn.Module] | None = None) -> None:
         super().__init__()
         self.targets = dict(targets)
         self.sizes = [
             len(target.labels) if isinstance(target, Categorical) else 1
             for target in targets.values()
         ]
-        self.encoder = ArrayEncoder(kind, sum(self.sizes))
+        outputs = sum(self.sizes)
+        self.encoder = UsersEncoder(kind, outputs, make_encoder) if make_encoder else ArrayEncoder(kind, outputs)
         self.register_buffer("centre", torch.zeros(len(targets), dtype=torch.float64))
         self.register_buffer("spread", torch.ones(len(targets), dtype=torch.float64))
         self.register_buffer("error", torch.ones(len(targets), dtype=torch.float64))
@@ -69,6 +70,11 @@ class Predictor(nn.Module):
     def forward(self, values: Tensor) -> dict[str, Tensor]:
         """Logits, or the standardised value in a single column."""
         return dict(zip(self.targets, self.encoder(values).split(self.sizes, 1), strict=True))
+
+    def readings(self, values: Tensor) -> dict[str, Tensor]:
+        """Class probabilities, or the standardised value in a single column."""
+        outputs = self(values).items()
+        return {name: output.softmax(1) if self._is_class(name) else output for name, output in outputs}
 
     def loss(self, rows: Rows) -> Tensor:
         losses = []

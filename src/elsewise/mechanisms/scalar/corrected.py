@@ -30,9 +30,13 @@ class CorrectedMechanism(Mechanism):
     def correction_size(self) -> int:
         raise NotImplementedError
 
+    @property
+    def is_corrected(self) -> bool:
+        return self.network is not None and bool(self.network[-1].weight.any())  # type: ignore[operator]
+
     def correction(self, parents: Parents, count: int) -> Tensor | None:
         """Float64 of shape (count, correction_size), or None where it is all zero."""
-        if self.network is None or not (self.training or self.network[-1].weight.any()):  # type: ignore[operator]
+        if self.network is None or not (self.training or self.is_corrected):
             return None
         chunks = self.features(parents, count).split(MAX_ROWS_AT_ONCE)
         return torch.cat([self.network(chunk) for chunk in chunks]).double()

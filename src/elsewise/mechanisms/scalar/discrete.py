@@ -38,6 +38,13 @@ class _Discrete(CorrectedMechanism):
         )
         self.levels = nn.Parameter(torch.zeros(len(kind.labels) or 4, dtype=torch.float64))
 
+    @property
+    def form(self) -> str:
+        parts = ["quadratic" if self.pairs.numel() else "line"]
+        if self.is_corrected:
+            parts.append("network")
+        return " + ".join(parts) if self.parent_kinds else ""
+
     def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
         everything = train + held_out
         self.features.start(everything)

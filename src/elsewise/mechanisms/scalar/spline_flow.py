@@ -51,6 +51,15 @@ class SplineFlow(CorrectedMechanism):
         self.register_buffer("moments", torch.tensor([0.0, 1.0], dtype=torch.float64))
         self.register_buffer("censored", torch.zeros(2, dtype=torch.bool))
 
+    @property
+    def form(self) -> str:
+        parts = ["curve" if self.location_scale.location.is_bent else "line"]
+        if self.location_scale.log_scale.is_bent:
+            parts.append("changing spread")
+        if self.is_corrected:
+            parts.append("network")
+        return " + ".join(parts) if self.parent_kinds else ""
+
     def check_rows(self, rows: Rows) -> None:
         value = rows.at_most(MAX_ROWS_AT_ONCE).value
         if value.min() == value.max():

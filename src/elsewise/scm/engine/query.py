@@ -15,6 +15,7 @@ from elsewise.scm.engine.batch import Batch, array_values, batch_ranges, observe
 from elsewise.scm.engine.extrapolation import Extrapolation
 from elsewise.scm.engine.interventions import Interventions
 from elsewise.scm.engine.worlds import Edges, Equations, Individuals, World, causes_only
+from elsewise.scm.engine.weak_edits import WeakEdits
 from elsewise.scm.state import ModelState
 
 MAX_ENTRIES = 10**9
@@ -130,11 +131,12 @@ class Query:
 
     @torch.no_grad()
     def worlds(self, *scenarios: Scenario) -> Iterator[tuple[Batch, Scenario, list[World]]]:
-        """Each batch in each scenario, one world a member. Extrapolation warns at the end."""
+        """Each batch in each scenario, one world a member. Warnings come at the end."""
         prepared: dict[Scenario, Scenario] = {}
         for scenario in scenarios:
             self._prepare(scenario, prepared)
         extrapolation = Extrapolation(self.state, self.index, self.draws)
+        weak_edits = WeakEdits()
         for batch in self.batches():
             references: dict[Scenario, list[World]] = {}
             for scenario in scenarios:
@@ -142,8 +144,10 @@ class Query:
                 if any(other.reference is scenario for other in scenarios):
                     references[prepared[scenario]] = worlds
                 extrapolation.note(scenario, scenario.actions, batch.individuals, worlds)
+                weak_edits.note(batch.individuals, worlds)
                 yield batch, scenario, worlds
         extrapolation.warn()
+        weak_edits.warn()
 
     def _each_batch(self) -> Iterator[Batch]:
         batches = (self.make_batch(rows, draws) for rows, draws in self.ranges)

@@ -9,31 +9,10 @@ from elsewise.data.kinds import Kind, Vector
 from elsewise.networks.encoders import ArrayScaling
 from elsewise.networks.least_squares import least_squares, with_intercept
 
-_EXPLAINED_BRIGHTNESS, _EXPLAINED_POSE = 0.8, 0.7
-_EMPTY_BORDER = 0.1
-
-
-def _explaining(x: Tensor, y: Tensor, share: float) -> Tensor:
-    """Least-squares weights for the columns of `y` that they explain well; zeros elsewhere."""
-    weights = least_squares(with_intercept(x), y)
-    return weights * ((y - with_intercept(x) @ weights).var(0) < (1 - share) * y.var(0))
-
 
 def _centred_axis(images: Tensor, axis: int) -> Tensor:
     size = images.shape[axis]
     return torch.arange(size, dtype=torch.float32, device=images.device) - (size - 1) / 2
-
-
-def _poses(images: Tensor) -> Tensor:
-    """From each image's moments: how far down it sits, how far right, and how much it leans."""
-    mass = images.abs().sum(1).double() + 1e-9
-    mass = mass / mass.sum((1, 2), keepdim=True)
-    rows, columns = _centred_axis(mass, 1)[:, None], _centred_axis(mass, 2)
-    down, right = ((mass * place).sum((1, 2)) for place in (rows, columns))
-    lean = ((mass * rows * columns).sum((1, 2)) - down * right) / (
-        (mass * rows**2).sum((1, 2)) - down**2 + 1e-6
-    )
-    return torch.stack([down, right, lean], 1)
 
 
 def _shifted(images: Tensor, distance: Tensor, axis: int) -> Tensor:
@@ -50,8 +29,7 @@ class ConditionalScaling(nn.Module):
     """Takes out the effects of the parents that are linear in their features.
 
     A vector loses its trend. An image is divided by the brightness of its foreground and, on an
-    empty background, moved and sheared to a standard pose: each only if the parents explain it
-    well. Those effects then come out exact, and the network spends itself on the rest.
+    empty background, moved and sheared to a standard pose.
     """
 
     weights: Tensor
@@ -68,27 +46,6 @@ class ConditionalScaling(nn.Module):
         self.register_buffer("limits", torch.ones(2, dtype=torch.float64))
         self.register_buffer("leftover", torch.ones(outputs, dtype=torch.float64))
         self.register_buffer("pose", torch.zeros(1 + features, 3, dtype=torch.float64))
-
-    def start(self, values: Tensor, x: Tensor) -> None:
-        self.scaling.start(values)
-        scaled = self.scaling(values)
-        if len(x) < 5 * len(self.weights):
-            return
-        if self.is_vector:
-            self.weights = least_squares(with_intercept(x), scaled)
-            self.leftover = (scaled - with_intercept(x) @ self.weights).std(0).clamp(min=1e-5)
-            return
-        size = scaled.abs().flatten(1)
-        foreground = size.where(size >= size.amax(1, keepdim=True) / 10, math.nan)
-        brightness = torch.cat(
-            [chunk.nanquantile(0.85, 1, keepdim=True) for chunk in foreground.split(16)]
-        )
-        self.weights = _explaining(x, brightness / brightness.mean(), _EXPLAINED_BRIGHTNESS)
-        if self.weights.any():
-            self.limits = self.limits.new_tensor([0.1, 10.0])
-        border = torch.cat([scaled[:, :, [0, -1]].flatten(), scaled[..., [0, -1]].flatten()])
-        if border.abs().mean() < _EMPTY_BORDER * size.mean():
-            self.pose = _explaining(x, _poses(scaled), _EXPLAINED_POSE)
 
     def forward(self, values: Tensor, x: Tensor) -> Tensor:
         offset, gain = self._affine(x)

@@ -1,0 +1,289 @@
+"""What the parents do to every case, learned directly and taken out before a network sees it."""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from elsewise.data.kinds import Kind
+from elsewise.data.rows import Rows
+from elsewise.mechanisms.array.deformation import Deformation
+from elsewise.mechanisms.array.predictor import training_steps
+from elsewise.networks.encoders import ArrayScaling, hidden_matrices
+from elsewise.networks.features import ParentFeatures
+from elsewise.networks.fields import GainField, MeanImage
+from elsewise.networks.grids import per_row, white_noise
+from elsewise.networks.least_squares import least_squares, with_intercept
+from elsewise.training.budget import Budget
+from elsewise.training.stage import Stage
+
+_VALUES_FOR_STATISTICS, _VALUES_TO_REGISTER = 2**23, 2**25
+_MAX_CASES_TO_REGISTER = 600
+_NEIGHBOURS = 4
+_MAX_NUGGET = 0.25
+_MIN_NATS_FROM_GAIN = 0.01
+
+
+class Effects(nn.Module):
+    """Between scaled arrays and their *standard* form, from which the parents' effect is gone.
+
+    Args:
+        scaling: The mechanism's own, like `features`. They are used here, and saved there.
+    """
+
+    def __init__(self, scaling: ArrayScaling, features: ParentFeatures) -> None:
+        super().__init__()
+        self._inputs = scaling, features
+
+    @property
+    def deforms(self) -> bool:
+        return False
+
+    def describe(self) -> list[str]:
+        """The parts in use."""
+        return ["linear trend"]
+
+    def start(self, train: Rows, budget: Budget) -> None:
+        raise NotImplementedError
+
+    def stages(self, rows: int) -> list[Stage]:
+        return []
+
+    def remove(self, scaled: Tensor, features: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def restore(self, standard: Tensor, features: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def expected(self, features: Tensor) -> Tensor:
+        """The mean of the scaled arrays with these features."""
+        raise NotImplementedError
+
+    def log_determinant(self, features: Tensor) -> Tensor:
+        """Of `remove`, for each row."""
+        raise NotImplementedError
+
+    def _plain(self, features: Tensor) -> Tensor:
+        return features[:, : self._inputs[1].plain_size]
+
+    def _scaled_and_plain(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        scaling, features = self._inputs
+        return scaling(rows.value), features.of(rows).clamp(-30, 30).float()
+
+    def _sample(self, rows: Rows, values: int = _VALUES_FOR_STATISTICS) -> Rows:
+        return rows.at_most(max(64, values // self._inputs[0].kind.size))
+
+
+class LinearTrend(Effects):
+    """For vectors: each entry loses its regression on the parents, and gets unit spread."""
+
+    weights: Tensor
+    spread: Tensor
+
+    def __init__(self, scaling: ArrayScaling, features: ParentFeatures) -> None:
+        super().__init__(scaling, features)
+        self.register_buffer("weights", torch.zeros(1 + features.plain_size, scaling.kind.size))
+        self.register_buffer("spread", torch.ones(scaling.kind.size))
+
+    def start(self, train: Rows, budget: Budget) -> None:
+        scaled, plain = self._scaled_and_plain(self._sample(train))
+        if len(plain) >= 5 * len(self.weights):
+            self.weights = least_squares(with_intercept(plain.double()), scaled).float()
+            self.spread = (scaled - self._trend(plain)).std(0).clamp(min=1e-5)
+
+    def remove(self, scaled: Tensor, features: Tensor) -> Tensor:
+        return (scaled - self._trend(features)) / self.spread
+
+    def restore(self, standard: Tensor, features: Tensor) -> Tensor:
+        return standard * self.spread + self._trend(features)
+
+    def log_determinant(self, features: Tensor) -> Tensor:
+        return -self.spread.log().sum().expand(len(features))
+
+    def expected(self, features: Tensor) -> Tensor:
+        return self._trend(features)
+
+    def _trend(self, features: Tensor) -> Tensor:
+        return with_intercept(self._plain(features)) @ self.weights
+
+
+class ImageEffects(Effects):
+    """For images and volumes: a deformation; or else a mean image and a gain.
+
+    Each is used only where the rows bear it out. The mean stays in the standard form, and networks
+    get it beside the image: taking it out would leave its negative on an empty background.
+
+    Attributes:
+        parts: Those that may be used. The ablation benchmark leaves out one at a time.
+        is_determined: Whether the parents all but fix the image.
+    """
+
+    parts: ClassVar[frozenset[str]] = frozenset({"mean", "gain", "deformation"})
+    is_determined: Tensor
+
+    def __init__(self, scaling: ArrayScaling, features: ParentFeatures, may_deform: bool) -> None:
+        super().__init__(scaling, features)
+        shape, size = scaling.shape, features.plain_size
+        self.mean_image, self.gain = MeanImage(shape, size), GainField(shape, size)
+        can_deform = may_deform and Deformation.can_hold(shape, size)
+        self.deformation = Deformation(shape, size) if can_deform else None
+        self.register_buffer("is_determined", torch.tensor(False))
+
+    @property
+    def deforms(self) -> bool:
+        return self.deformation is not None and bool(self.deformation.is_used)
+
+    def describe(self) -> list[str]:
+        if self.deforms:
+            return ["deformation"]
+        return ["mean", "gain"] if self.gain.strengths.any() else ["mean"]
+
+    def start(self, train: Rows, budget: Budget) -> None:
+        if not self._inputs[1].plain_size:
+            return
+        if "mean" in self.parts and not self._inputs[1].embedded:
+            self.is_determined.fill_(self._parents_fix_the_image(train))
+        if "deformation" in self.parts and self.deformation is not None and not self.is_determined:
+            rows = self._sample(train, _VALUES_TO_REGISTER).at_most(_MAX_CASES_TO_REGISTER)
+            self.deformation.fit(*self._scaled_and_plain(rows), budget.part("registration", 0.4))
+        if "mean" in self.parts:
+            scaled, _ = self._scaled_and_plain(self._sample(train))
+            self.mean_image.start(scaled.mean(0, keepdim=True), bool(self.is_determined))
+
+    def stages(self, rows: int) -> list[Stage]:
+        if self.deforms or not self._inputs[1].plain_size:
+            return []
+        stages = []
+        if "mean" in self.parts:
+            epochs, share = (150, 4.0) if self.is_determined else (8, 0.07)
+            matrices = hidden_matrices(self.mean_image.body)
+            steps = training_steps(rows, epochs)
+            stages.append(
+                Stage(self._mean_loss, self.mean_image, steps, 64, 2e-3, matrices, share, heavy=True, name="mean")
+            )
+        if "gain" in self.parts and not self.is_determined:
+            stages.append(
+                Stage(
+                    self._gain_loss,
+                    self.gain,
+                    training_steps(rows, 6),
+                    64,
+                    5e-3,
+                    share=0.03,
+                    heavy=True,
+                    conclude=self._choose_gain,
+                    name="gain",
+                )
+            )
+        return stages
+
+    def remove(self, scaled: Tensor, features: Tensor) -> Tensor:
+        plain = self._plain(features)
+        if self.deformation is not None and self.deforms:
+            return self.deformation(scaled, plain, torch.zeros_like(plain))
+        return self._with_gain(scaled, plain, -1)
+
+    def restore(self, standard: Tensor, features: Tensor) -> Tensor:
+        plain = self._plain(features)
+        if self.deformation is not None and self.deforms:
+            return self.deformation(standard, torch.zeros_like(plain), plain)
+        return self._with_gain(standard, plain, 1)
+
+    def log_determinant(self, features: Tensor) -> Tensor:
+        """A deformation's change of volume is left out."""
+        log_gain = self.gain.chosen(self._plain(features))
+        return -log_gain.expand(-1, *self._inputs[0].shape).flatten(1).sum(1)
+
+    def expected(self, features: Tensor) -> Tensor:
+        return self.restore(self.mean(features), features)
+
+    def mean(self, features: Tensor) -> Tensor:
+        """Of the standard form."""
+        plain = self._plain(features)
+        return self._with_gain(self.mean_image(plain), plain, -1)
+
+    def edit(self, scaled: Tensor, old: Tensor, new: Tensor) -> Tensor:
+        """The counterfactual if what is left of a case does not depend on the parents."""
+        if self.deformation is not None and self.deforms:
+            return self.deformation(scaled, self._plain(old), self._plain(new))
+        before, after = self.mean(old), self.mean(new)
+        leftover = self.remove(scaled, old) - before
+        if self.is_determined:
+            # The leftover is then the mean's own error, which would be a ghost anywhere else.
+            noise = white_noise(leftover)
+            moved, error = (part.square().flatten(1).mean(1) for part in (after - before, leftover - noise))
+            leftover = noise.lerp(leftover, per_row((-moved / (error + 1e-12)).exp(), leftover))
+        return self.restore(after + leftover, new)
+
+    def bounds(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The least and greatest standard values that the kind allows."""
+        scaling, plain = self._inputs[0], self._plain(features)
+        low, high = (scaling.scaled_number(end) for end in (scaling.kind.low, scaling.kind.high))
+        return self._with_gain(low, plain, -1), self._with_gain(high, plain, -1)
+
+    def _black(self) -> Tensor:
+        return self._inputs[0].scaled_number(0.0)
+
+    def _with_gain(self, images: Tensor, plain: Tensor, power: int) -> Tensor:
+        if not self.gain.strengths.any():
+            return images
+        black = self._black()
+        return torch.addcmul(black, images - black, (power * self.gain.chosen(plain)).exp())
+
+    def _mean_loss(self, rows: Rows) -> Tensor:
+        scaled, plain = self._scaled_and_plain(rows)
+        # Absolute error keeps edges sharp, but only the squared error gives a mean.
+        bend = 0.1 if self.is_determined else 10.0
+        misses = functional.huber_loss(self.mean_image(plain), scaled, "none", bend) / min(1, bend)
+        return misses.flatten(1).mean(1)
+
+    def _gain_loss(self, rows: Rows) -> Tensor:
+        scaled, plain = self._scaled_and_plain(rows)
+        return self.gain.loss(scaled - self._black(), plain)
+
+    def _choose_gain(self, held_out: Rows, budget: Budget) -> None:
+        """Keep a gain if cases stray from the mean in proportion to it, by a Gaussian likelihood."""
+        scaled, plain = self._scaled_and_plain(self._sample(held_out))
+        leftover, costs = scaled - self.mean_image(plain), []
+        self.gain.centre_on(plain)
+        choices = plain.new_tensor([[0, 0], [1, 0], [1, 1]])
+        for rank, strengths in enumerate(choices):
+            self.gain.strengths.copy_(strengths)
+            variance = (leftover / self.gain.chosen(plain).exp()).square().mean(0)
+            costs.append(float((variance + 1e-3).log().mean() / 2) + rank * _MIN_NATS_FROM_GAIN)
+        import os; print("gain costs", costs); costs[int(os.environ.get("GAIN", costs.index(min(costs))))] = -99
+        self.gain.strengths.copy_(choices[costs.index(min(costs))])
+
+    def _parents_fix_the_image(self, rows: Rows) -> bool:
+        """Whether cases would look alike if their parents were equal.
+
+        The squared difference between neighbours in the parents is extrapolated to no distance at
+        all. What remains, the variogram's *nugget* (Matheron 1963), belongs to the cases themselves.
+        """
+        scaling, features = self._inputs
+        rows = rows.at_most(20_000)
+        plain = features.of(rows)
+        if len(rows) < 10 * _NEIGHBOURS:
+            return False
+        count = min(len(rows), 300, max(32, _VALUES_FOR_STATISTICS // scaling.kind.size // 4))
+        cases = torch.linspace(0, len(rows) - 1, count).long()
+        distances = torch.cdist(plain[cases], plain)
+        distances[torch.arange(count), cases] = math.inf
+        nearest = distances.topk(_NEIGHBOURS, largest=False)
+        images = scaling(rows[cases.numpy()].value)
+        gaps = torch.stack(
+            [(scaling(rows[column.numpy()].value) - images).square().mean() for column in nearest.indices.T]
+        )
+        line = least_squares(with_intercept(nearest.values.mean(0)[:, None]), gaps[:, None])
+        print("nugget", float(line[0] / gaps[0]))
+        return bool(line[0] < _MAX_NUGGET * gaps[0])
+
+
+def effects_for(
+    kind: Kind, scaling: ArrayScaling, features: ParentFeatures, may_deform: bool
+) -> Effects:
+    if kind.spatial_axes:
+        return ImageEffects(scaling, features, may_deform)
+    return LinearTrend(scaling, features)

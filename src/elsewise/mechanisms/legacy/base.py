@@ -1,0 +1,34 @@
+"""What version 1 of the array mechanisms shared."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from elsewise.data.kinds import Kind
+from elsewise.data.rows import Parents
+from elsewise.mechanisms.array.achieved_edits import AchievedEdit
+from elsewise.mechanisms.array.base import ArrayMechanism
+from elsewise.mechanisms.base import Mechanism
+from elsewise.mechanisms.legacy.conditioning import ConditionalScaling
+
+
+class FirstArrayMechanism(ArrayMechanism):
+    successor: type[Mechanism]
+
+    def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
+        super().build(name, kind, parents)
+        del self.scaling, self.edit_scores
+        self.standardise = ConditionalScaling(kind, self.features.plain_size)
+
+    def up_to_date(self) -> Mechanism:
+        return self.successor(**self.settings)
+
+    def achieved_edits(self) -> dict[str, AchievedEdit]:
+        return {}
+
+    def standard(self, value: Tensor, parents: Parents) -> Tensor:
+        return self.standardise(value, self.features.plain(parents, len(value)))
+
+    def _restored(self, standard: Tensor, parents: Parents) -> Tensor:
+        value = self.standardise.inverse(standard, self.features.plain(parents, len(standard)))
+        return self._in_kinds_precision(value)
