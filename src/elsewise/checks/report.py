@@ -191,7 +191,7 @@ def _assumptions(model: CausalModel) -> list[str]:
         )
     if any(kind.is_array for kind in kinds):
         assumptions.append(
-            "What the network keeps of an image or vector, when its parents change, is what would "
-            "really have stayed."
+            "What the network keeps of an image, volume or vector, when its parents change, is "
+            "what would really have stayed."
         )
     return assumptions

@@ -52,7 +52,9 @@ class Case:
             pd.DataFrame(self._typical(self._scalar_draws(Scenario())), self.index),
             arrays={name: seen[name] for name in self.arrays if name in seen},
             intervened=seen.intervened.filter(items=list(kinds)),
-            kinds=self.scalars,
+            kinds={
+                name: kind for name, kind in kinds.items() if name in self.scalars or name in seen
+            },
         )
         self._one_draw = Query.about(model.state, completed, 1, seed=0)
         self.factual = self.under({})

@@ -10,29 +10,30 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from elsewise.data.kinds import Kind
+from elsewise.data.kinds import Kind, Volume
 from elsewise.diagnostics import DataWarning, warn
 from elsewise.errors import InputError
 from elsewise.io.image_files import read_image, resized
+from elsewise.rendering.images import middle_slices
 
 _THUMBNAIL_SIDE = 96
 _LUMA = [0.299, 0.587, 0.114]
 
 
 def shown(kind: Kind, factual: np.ndarray, counterfactual: np.ndarray) -> dict[str, Any]:
-    """Vectors as lists. Images as PNG data URLs, on the scale of the factual one."""
+    """Vectors as lists. Images and volumes as PNG data URLs, on the scale of the factual one."""
     difference = counterfactual.astype(float) - factual
     parts = {"factual": factual, "counterfactual": counterfactual, "difference": difference}
     if not kind.spatial_axes:
         return {label: values.tolist() for label, values in parts.items()}
     low, high = _scale(kind, factual)
-    channels = np.atleast_3d(difference)
+    channels = np.atleast_3d(_flat(kind, difference))
     # A mean over channels would hide a change of hue.
     largest = np.take_along_axis(channels, np.abs(channels).argmax(2)[..., None], 2)[..., 0]
     signed = colormaps["RdBu_r"](0.5 + largest / (high - low), bytes=True)
     return {
-        "factual": _data_url(_picture(factual, low, high)),
-        "counterfactual": _data_url(_picture(counterfactual, low, high)),
+        "factual": _data_url(_picture(_flat(kind, factual), low, high)),
+        "counterfactual": _data_url(_picture(_flat(kind, counterfactual), low, high)),
         "difference": _data_url(Image.fromarray(signed[..., :3])),
         "difference_scale": (high - low) / 2,
     }
@@ -40,7 +41,7 @@ def shown(kind: Kind, factual: np.ndarray, counterfactual: np.ndarray) -> dict[s
 
 def thumbnail(kind: Kind, pixels: np.ndarray) -> str:
     pixels = np.nan_to_num(pixels)
-    picture = _picture(pixels, *_scale(kind, pixels))
+    picture = _picture(_flat(kind, pixels), *_scale(kind, pixels))
     picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     return _data_url(picture)
 
@@ -80,6 +81,10 @@ def _with_channels(kind: Kind, file_name: str, pixels: np.ndarray) -> np.ndarray
     warn(DataWarning(f"{file_name} was converted to {'grey' if wanted == 1 else 'RGB'}."))
     colours = pixels[..., :3] if channels >= 3 else pixels[..., :1].repeat(3, 2)
     return colours if wanted == 3 else colours @ _LUMA
+
+
+def _flat(kind: Kind, pixels: np.ndarray) -> np.ndarray:
+    return middle_slices(pixels) if isinstance(kind, Volume) else pixels
 
 
 def _scale(kind: Kind, pixels: np.ndarray) -> tuple[float, float]:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Image, Kind
+from elsewise.data.kinds import Image, Kind, Volume
 from elsewise.diagnostics import recording
 from elsewise.errors import InputError
 from elsewise.explorer import pictures
@@ -44,6 +44,8 @@ class Session:
         self.image = next(
             (name for name, kind in self.kinds.items() if isinstance(kind, Image)), None
         )
+        volumes = (name for name, kind in self.kinds.items() if isinstance(kind, Volume))
+        self.pictured = self.image or next(volumes, None)
         room = _MAX_ARRAY_VALUES // max(1, array_values(self.kinds.values()))
         self.most_draws = max(1, min(_MAX_DRAWS, room))
         self.usual_draws = min(_USUAL_DRAWS, self.most_draws)
@@ -63,6 +65,7 @@ class Session:
             "title": self.title,
             "cases": len(self.data),
             "takes_uploads": self.image is not None,
+            "has_picture": self.pictured is not None,
             "draws": self.usual_draws,
             "most_draws": self.most_draws,
             "variables": [
@@ -82,7 +85,7 @@ class Session:
 
     def upload(self, file_name: str, content: bytes) -> dict[str, Any]:
         if self.image is None:
-            raise InputError("This model has no image, so it takes no uploads.")
+            raise InputError("This model has no image in 2-D, so it takes no uploads.")
         with self._one_at_a_time() as messages:
             pixels = pictures.uploaded(self.kinds[self.image], file_name, content)
             row = Dataset(pd.DataFrame(index=[file_name]), arrays={self.image: pixels[None]})
@@ -122,16 +125,17 @@ class Session:
                 arrays |= {f"{world} {name}": array for name, array in snapshot.arrays.items()}
             np.savez_compressed(content, **arrays)
             return content.getvalue()
-        if self.image is None:
+        if self.pictured is None:
             raise InputError("This model has no image. Export csv or npz.")
-        first, second = (snapshot.arrays[self.image][None] for snapshot in (before, after))
+        first, second = (snapshot.arrays[self.pictured][None] for snapshot in (before, after))
         rows = [
             ("factual", first),
             ("counterfactual", second),
             ("difference", 1.0 * second - first),
         ]
-        figure = draw_images(rows, differences=[2])
-        figure.set_size_inches(4.2, 8)
+        is_volume = isinstance(self.kinds[self.pictured], Volume)
+        figure = draw_images(rows, differences=[2], volumes=is_volume)
+        figure.set_size_inches(5 if is_volume else 4.2, 8)
         return png(figure)
 
     def _asked(self, case: int, do: Do, draws: int | None) -> tuple[Case, Snapshot, list[str]]:
@@ -160,8 +164,9 @@ class Session:
 
     def _entry(self, case: int, data: Dataset, row: int) -> dict[str, Any]:
         entry: dict[str, Any] = {"id": case, "label": str(data.index[row]), "thumbnail": None}
-        if self.image is not None and self.image in data:
-            entry["thumbnail"] = pictures.thumbnail(self.kinds[self.image], data[self.image][row])
+        if self.pictured is not None and self.pictured in data:
+            pixels = data[self.pictured][row]
+            entry["thumbnail"] = pictures.thumbnail(self.kinds[self.pictured], pixels)
         return entry
 
     def _control(self, name: str) -> dict[str, Any]:

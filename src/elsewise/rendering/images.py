@@ -1,4 +1,4 @@
-"""Grids of images."""
+"""Grids of images, and of slices through volumes."""
 
 from collections.abc import Sequence
 
@@ -8,17 +8,38 @@ from matplotlib.figure import Figure
 from elsewise.rendering.style import literal, panels
 
 
+def middle_slices(volume: np.ndarray) -> np.ndarray:
+    """One image of three orthogonal slices: coronal and sagittal above, axial below.
+
+    The names hold where the axes run to the right, front and top, as those of NIfTI files do once
+    read. Neighbouring slices share an axis, and the space around them is zero.
+    """
+    across, deep, tall = volume.shape[:3]
+    image = np.zeros((tall + 1 + deep, across + 1 + deep, *volume.shape[3:]), volume.dtype)
+    image[:tall, :across] = np.rot90(volume[:, deep // 2])
+    image[:tall, -deep:] = np.rot90(volume[across // 2])
+    image[-deep:, :across] = np.rot90(volume[:, :, tall // 2])
+    return image
+
+
 def draw_images(
     rows: Sequence[tuple[str, np.ndarray]],
     titles: Sequence[str] = (),
     differences: Sequence[int] = (),
+    volumes: bool = False,
 ) -> Figure:
-    """Labelled rows of images on one scale. The rows in `differences` are signed: red is more."""
+    """Labelled rows of images on one scale. The rows in `differences` are signed: red is more.
+
+    With `volumes`, each entry is a volume, and is shown by its `middle_slices`.
+    """
+    if volumes:
+        rows = [(label, np.stack(list(map(middle_slices, entries)))) for label, entries in rows]
+    width, height = (1.4, 1.35) if volumes else (0.95, 0.85)
     pictures = [images for position, (_, images) in enumerate(rows) if position not in differences]
     low = min(0, *(float(images.min()) for images in pictures))
     high = max(float(images.max()) for images in pictures)
     span = (high - low) or 1
-    figure, axes = panels(len(rows), max(len(images) for _, images in rows), 0.95, 0.85)
+    figure, axes = panels(len(rows), max(len(images) for _, images in rows), width, height)
     figure.set_size_inches(figure.get_size_inches() + [1.2, 0.3])
     for panel in axes.flat:
         panel.set(xticks=[], yticks=[], frame_on=False)

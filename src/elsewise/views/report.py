@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from elsewise.data.kinds import Kind
+from elsewise.data.kinds import Kind, Volume
 from elsewise.rendering.html import Displayable, Section, fragment_html
 from elsewise.rendering.images import draw_images
 from elsewise.views.graphs import draw_graph
@@ -62,7 +62,7 @@ def report_html(
     sampled: pd.DataFrame,
     examples: Mapping[str, Sequence[tuple[str, np.ndarray]]],
 ) -> str:
-    """`observed` and `sampled` hold codes; `examples` has labelled rows of edited images."""
+    """`observed` and `sampled` hold codes; `examples` has labelled rows of images or volumes."""
     points = [f"{row.subject}: {row.message}" for row in flagged.head(10).itertuples()]
     if includes_training_rows:
         points.insert(
@@ -79,7 +79,10 @@ def report_html(
         if check == "fit":
             figures = [draw_histograms(observed, sampled, kinds)]
         elif check == "effectiveness":
-            figures = [draw_images(rows) for rows in examples.values()]
+            figures = [
+                draw_images(rows, volumes=isinstance(kinds[name], Volume))
+                for name, rows in examples.items()
+            ]
         sections.append(Section(title, text, figures, table))
     untestable = "The answers also rest on these assumptions."
     sections.append(Section("What data cannot test", untestable, points=assumptions))

@@ -163,7 +163,8 @@ reporting(async () => {
   byId("earlier").onclick = () => goTo(state.firstListed - CASES_A_PAGE);
   byId("later").onclick = () => goTo(state.firstListed + CASES_A_PAGE);
   byId("reset").onclick = reset;
-  byId("upload").hidden = byId("export-png").hidden = !model.takes_uploads;
+  byId("upload").hidden = !model.takes_uploads;
+  byId("export-png").hidden = !model.has_picture;
   byId("upload").title = `PNG, JPEG or TIFF, up to ${model.most_upload_bytes / 1e6} MB`;
   byId("upload").onclick = () => byId("file").click();
   byId("file").onchange = upload;
