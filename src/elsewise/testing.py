@@ -234,6 +234,9 @@ def _simulated(kind: str, variable: str, seed: int) -> Dataset:
     x, group = generator.normal(size=_ROWS), generator.choice(["a", "b", "c"], _ROWS)
     signal = x + (group == "b") + generator.normal(size=_ROWS)
     grain = generator.normal(size=(_ROWS, 6, 5))
+    voxels = signal[:, None, None, None] + np.stack(
+        [np.roll(grain, shift, 0) for shift in range(4)], 1
+    )
     by_kind = {
         "real": signal,
         "positive": np.exp(signal / 2),
@@ -243,10 +246,11 @@ def _simulated(kind: str, variable: str, seed: int) -> Dataset:
         "categorical": signal.round().clip(0, 3).astype(int),
         "vector": signal[:, None] + grain[:, 0],
         "image": (255 * special.expit((signal[:, None, None] + grain) / 2)).astype(np.uint8),
+        "volume": (255 * special.expit(voxels / 2)).astype(np.uint8),
     }
     check_known([kind], by_kind, "the kinds")
     frame, values = pd.DataFrame({"x": x, "group": group}), by_kind[kind]
     if values.ndim > 1:
-        return Dataset(frame, arrays={variable: values})
+        return Dataset(frame, arrays={variable: values}, kinds={variable: kind})
     declared = (0, 1) if kind == "bounded" else kind
     return Dataset(frame.assign(**{variable: values}), kinds={variable: declared})

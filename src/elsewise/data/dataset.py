@@ -1,4 +1,4 @@
-"""Rows of scalars, vectors and images, with the cells that experiments set."""
+"""Rows of scalars, vectors, images and volumes, with the cells that experiments set."""
 
 import contextlib
 import unicodedata
@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from elsewise.data.kind_inference import array_kind, column_kind
+from elsewise.data.affines import checked_affine
+from elsewise.data.kind_inference import array_kind, column_kind, is_volume
 from elsewise.data.kinds import Image, Kind, OrderedLabels
 from elsewise.data.large_arrays import take_rows
 from elsewise.diagnostics import KindWarning, warn
@@ -20,7 +21,7 @@ _ROWS_SHOWN = 8
 
 
 class Dataset:
-    """A table whose variables may also be vectors or images.
+    """A table whose variables may also be vectors, images or volumes.
 
     `data[name]` gives one variable's values, `data[[name, ...]]` some of the variables, and
     `data[rows]` some of the rows, by position. `len(data)` counts the rows, and `name in data`
@@ -28,10 +29,12 @@ class Dataset:
 
     Args:
         frame: The scalar columns. It may be left out if there are `arrays`.
-        arrays: Name to array with one entry a row: (n, D), (n, H, W) or (n, H, W, C).
+        arrays: Name to array with one entry a row. Vectors are (n, D), and images (n, H, W) or
+            (n, H, W, C). Volumes are (n, D, H, W, C), or (n, D, H, W) if declared in `kinds`.
         intervened: Boolean frame over some variables, true where an experiment set the value.
         kinds: Name to "real", "positive", "count", "categorical", "ordinal", "vector", "image",
-            a (low, high) pair or an `Ordinal`. The kinds of the other variables are inferred.
+            "volume", a (low, high) pair or an `Ordinal`. The other variables' kinds are inferred.
+        affine: The 4×4 matrix that takes the volumes' voxel indices to world coordinates.
 
     >>> frame = pd.DataFrame({"dose": [0.5, 1.5]})
     >>> ew.Dataset(frame, arrays={"scan": np.zeros((2, 8, 8), np.uint8)})
@@ -47,8 +50,13 @@ class Dataset:
         arrays: Mapping[str, Any] | None = None,
         intervened: pd.DataFrame | None = None,
         kinds: Mapping[str, Any] | None = None,
+        affine: Any = None,
     ) -> None:
-        self._arrays = {name: _as_array(name, array) for name, array in (arrays or {}).items()}
+        self._declared = dict(kinds or {})
+        self._arrays = {
+            name: _as_array(name, array, self._declared.get(name))
+            for name, array in (arrays or {}).items()
+        }
         if frame is None:
             if not self._arrays:
                 raise InputError("A Dataset needs a frame, arrays or both.")
@@ -73,12 +81,22 @@ class Dataset:
                 raise InputError(f"{name!r} has {len(array)} entries for {len(frame)} rows.")
         self._intervened = checked_mask(intervened, frame.index)
         check_known(self._intervened.columns, self._known, "the data, but is in intervened")
-        self._declared = dict(kinds or {})
         check_known(self._declared, self._known, "the data, but is in kinds")
         self._kinds: dict[str, Kind] = {}
         for name in self._declared:
             if not isinstance(self._declared[name], Kind):
                 self.kind(name).encode(name, self[name])
+        self._volumes = [
+            name
+            for name, array in self._arrays.items()
+            if is_volume(array, self._declared.get(name))
+        ]
+        if affine is not None and not self._volumes:
+            raise InputError(
+                "The data has an affine, but no volume for it to place. Declare an array "
+                "(n, D, H, W) as 'volume' in kinds= (--kind)."
+            )
+        self._affine = np.eye(4) if affine is None else checked_affine(affine)
 
     @property
     def names(self) -> list[str]:
@@ -118,6 +136,21 @@ class Dataset:
         1   True     False
         """
         return self._full_mask.copy(deep=False)
+
+    @property
+    def affine(self) -> np.ndarray | None:
+        """Where the volumes lie in space. Subsets and counterfactuals keep it.
+
+        Returns:
+            A copy of the 4×4 matrix that takes a voxel's indices (i, j, k, 1) to its world
+            coordinates. It is the identity if none was given, and None if there is no volume.
+
+        >>> scans = np.zeros((2, 8, 8, 8, 1))
+        >>> data = ew.Dataset(arrays={"scan": scans}, affine=np.diag([2, 2, 3, 1]))
+        >>> data[:1].affine @ [1, 1, 1, 1]
+        array([2., 2., 3., 1.])
+        """
+        return self._affine.copy() if self._volumes else None
 
     @cached_property
     def _full_mask(self) -> pd.DataFrame:
@@ -186,7 +219,7 @@ class Dataset:
         return described
 
     def to_frame(self) -> pd.DataFrame:
-        """The scalar columns, without the vectors and images.
+        """The scalar columns, without the vectors, images and volumes.
 
         Returns:
             A copy, with the row index.
@@ -235,10 +268,13 @@ class Dataset:
         columns = [name for name in names if name not in self._arrays]
         arrays = [name for name in names if name in self._arrays]
         targets = [name for name in names if name in self._intervened]
+        volumes = {name: self.kind(name) for name in arrays if name in self._volumes}
         subset = Dataset(
             self._frame[columns].iloc[rows],
             arrays={name: take_rows(self._arrays[name], rows) for name in arrays},
             intervened=self._intervened[targets].iloc[rows],
+            kinds=volumes,
+            affine=self._affine if volumes else None,
         )
         subset._declared = {name: self._declared[name] for name in names if name in self._declared}
         for name in names:
@@ -255,7 +291,9 @@ class Dataset:
         images = [name for name, array in head._arrays.items() if array.ndim > 2 and len(array)]
         section = Section(
             f"Dataset of {len(self):,} rows",
-            figures=[draw_images([(name, head[name])]) for name in images],
+            figures=[
+                draw_images([(name, head[name])], volumes=name in self._volumes) for name in images
+            ],
             table=labelled_frame(head),
             points=[f"{name}: {kind}" for name, kind in self.describe_kinds().items()],
         )
@@ -325,8 +363,9 @@ def _warn_of_possible_volume(name: str, kind: Image) -> None:
     if channels > _MAX_COLOUR_CHANNELS:
         message = (
             f"Treating {name!r} as an image of {height}×{width} with {channels} channels. If it "
-            "is a 3-D volume, its last axis is not modelled as space. If those are channels, "
-            f"say so with kinds={{{name!r}: 'image'}}."
+            "is a 3-D volume, its last axis is not modelled as space until you declare "
+            f"kinds={{{name!r}: 'volume'}}. If those are channels, say so with "
+            f"kinds={{{name!r}: 'image'}}."
         )
         warn(KindWarning(message, [name]))
 
@@ -374,19 +413,23 @@ def mask_from_targets(targets: pd.Series, names: Iterable[str]) -> pd.DataFrame:
     return pd.DataFrame(table[rows], index=targets.index, columns=list(columns))
 
 
-def _as_array(name: str, values: Any) -> np.ndarray:
+def _as_array(name: str, values: Any, declared: Any) -> np.ndarray:
     try:
         array = np.asarray(values)
     except ValueError as error:
         raise InputError(f"The entries of {name!r} differ in shape. Resize them to one.") from error
-    if array.ndim not in (2, 3, 4) or array.dtype.kind not in "biuf" or 0 in array.shape[1:]:
+    if array.ndim not in (2, 3, 4, 5) or array.dtype.kind not in "biuf" or 0 in array.shape[1:]:
         raise InputError(
-            f"{name!r} must be numbers shaped (n, D), (n, H, W) or (n, H, W, C), not {array.dtype} "
-            f"shaped {array.shape}. Single values belong in the frame."
+            f"{name!r} must be numbers shaped (n, D), (n, H, W) or (n, H, W, C), or for a volume "
+            f"(n, D, H, W) or (n, D, H, W, C), not {array.dtype} shaped {array.shape}. Single "
+            "values belong in the frame."
         )
+    if is_volume(array, declared):
+        return array
     if array.ndim == 4 and array.shape[1] <= _MAX_COLOUR_CHANNELS < array.shape[3]:
         raise InputError(
             f"{name!r} has shape {array.shape}, which looks channels-first. "
-            "Images are (n, H, W, C): use np.moveaxis(images, 1, -1)."
+            "Images are (n, H, W, C): use np.moveaxis(images, 1, -1). If it is a thin volume, "
+            f"declare kinds={{{name!r}: 'volume'}}."
         )
     return array

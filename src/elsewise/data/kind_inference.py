@@ -54,12 +54,13 @@ def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
     if isinstance(declared, Kind):
         return declared
     kind: type[Kind] = Vector if array.ndim == 2 else Image
-    if array.ndim == 5 or (array.ndim == 4 and declared == Volume.name):
+    if is_volume(array, declared):
         kind = Volume
     if declared not in (None, kind.name):
         raise InputError(
             f"{variable!r} has shape {array.shape}, so its kind is {kind.name!r}, not "
-            f"{declared!r}. Vectors are (n, D); images are (n, H, W) or (n, H, W, C)."
+            f"{declared!r}. Vectors are (n, D); images are (n, H, W) or (n, H, W, C); volumes "
+            "are (n, D, H, W) or (n, D, H, W, C)."
         )
     if kind.spatial_axes and array.dtype.kind != "f":
         if array.dtype.kind == "b":
@@ -75,6 +76,12 @@ def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
         shape=array.shape[1:],
         dtype=array.dtype.name if array.dtype.kind == "f" else "float64",
     )
+
+
+def is_volume(array: np.ndarray, declared: Any) -> bool:
+    """Four axes could also be images with channels, so those need declaring."""
+    is_declared = isinstance(declared, Volume) or declared == Volume.name
+    return array.ndim == 5 or (array.ndim == 4 and is_declared)
 
 
 def declares_labels(declared: Any) -> bool:

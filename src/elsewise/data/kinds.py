@@ -103,7 +103,7 @@ class Kind:
         """An array's shape as networks take it.
 
         Returns:
-            (D,) for a vector, and (C, H, W) for an image.
+            (D,) for a vector, (C, H, W) for an image, and (C, D, H, W) for a volume.
 
         >>> ew.Dataset(arrays={"scan": np.zeros((2, 8, 8))}).kind("scan").channels_first_shape
         (1, 8, 8)
@@ -348,6 +348,13 @@ class Volume(_Array):
 
     name = "volume"
     spatial_axes = 3
+
+    def encode(self, variable: str, values: Any) -> np.ndarray:
+        array = np.asarray(values)
+        # One channel is read from NIfTI without its axis.
+        if (*array.shape[1:], 1) == self.shape and array.ndim == 4:
+            array = array[..., None]
+        return super().encode(variable, array)
 
 
 KINDS: dict[str, type[Kind]] = {

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset, checked_mask
-from elsewise.data.kinds import Image, Kind, Real
+from elsewise.data.kinds import Image, Kind, Real, Volume
 from elsewise.errors import InputError, check_known, listing
 
 MAX_HIDDEN = 100
@@ -36,6 +36,11 @@ class Experiments:
     def checked(cls, x: Any, intervened: pd.DataFrame, values: Any) -> "Experiments":
         observed = Dataset(arrays={"x": x})
         kind = observed.kind("x")
+        if isinstance(kind, Volume):
+            raise InputError(
+                f"x has shape {observed['x'].shape}, so it holds volumes. Hidden variables are "
+                "found from vectors or 2-D images: take one slice a case, or measure features."
+            )
         x = kind.encode("x", observed["x"])
         if x.dtype.kind == "f" and np.isnan(x).any():
             raise InputError("x has NaN entries. Leave those rows out.")

@@ -26,7 +26,7 @@ class LinearGaussian(Mechanism):
     array([1.])
     """
 
-    kinds = ("real", "vector", "image")
+    kinds = ("real", "vector", "image", "volume")
     is_heavy = False
     weights: Tensor
     intercept: Tensor

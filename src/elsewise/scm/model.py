@@ -140,7 +140,7 @@ class CausalModel:
                 drawn |= {name for name, rows in recomputed.items() if noise.is_drawn(name, rows)}
             _warn_of_chance(draws, self._sources_of_chance(query, drawn, actions))
         index = data.index if draws is None else _with_draws(data.index, draws)
-        result = collector.as_dataset(Counterfactuals, index)
+        result = collector.as_dataset(Counterfactuals, index, data.affine)
         result.effective_sample_size = pd.Series(query.effective_sample_size, data.index)
         result.diagnostics = tuple(diagnostics)
         return result

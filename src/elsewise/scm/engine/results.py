@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Kind
+from elsewise.data.kinds import Kind, Volume
 from elsewise.data.large_arrays import allocate
 from elsewise.diagnostics import Diagnostics
 from elsewise.scm.engine.batch import Batch
@@ -54,8 +54,10 @@ class Collector:
             self.values[name][batch.place] = kind.decode(codes) if kind.is_array else codes
             self.was_set[name][batch.place] = batch.gather([world.is_set[name] for world in worlds])
 
-    def as_dataset(self, result_class: type[Result], index: pd.Index) -> Result:
-        """With each row's draws one after another."""
+    def as_dataset(
+        self, result_class: type[Result], index: pd.Index, affine: np.ndarray | None = None
+    ) -> Result:
+        """With each row's draws one after another. `affine` is that of the cases asked about."""
         arrays, columns = {}, {}
         for name, kind in self.kinds.items():
             values = self.values[name].reshape(len(index), *kind.shape)
@@ -65,4 +67,11 @@ class Collector:
                 columns[name] = kind.decode(values)
         was_set = pd.DataFrame({name: mask.ravel() for name, mask in self.was_set.items()}, index)
         frame = pd.DataFrame(columns, index=index)
-        return result_class(frame, arrays=arrays, intervened=was_set, kinds=self.kinds)
+        has_volume = any(isinstance(kind, Volume) for kind in self.kinds.values())
+        return result_class(
+            frame,
+            arrays=arrays,
+            intervened=was_set,
+            kinds=self.kinds,
+            affine=affine if has_volume else None,
+        )
