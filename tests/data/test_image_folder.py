@@ -67,7 +67,8 @@ def test_mixed_sizes_need_resize(tmp_path):
         ("gone.png", lambda path: None, "lacks the listed files 'gone.png'"),
         ("bad.png", lambda path: path.write_bytes(b"no image"), "bad.png is corrupt"),
         ("bad.tif", lambda path: path.write_bytes(b"no image"), "bad.tif is corrupt"),
-        ("scan.nii.gz", lambda path: path.write_bytes(b""), "16-bit PNG or TIFF"),
+        ("scan.dcm", lambda path: path.write_bytes(b""), "16-bit PNG or TIFF"),
+        ("scan.nii.gz", lambda path: path.write_bytes(b""), "scan.nii.gz is corrupt"),
         ("stack.tif", lambda path: tifffile.imwrite(path, pixels((6, 5, 7))), "stack or volume"),
         (
             "huge.png",

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from elsewise.data.kinds import Kind
 
 DataPath = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A table, NPZ file or image folder.")
+    Path, typer.Argument(metavar="DATA", help="A table, NPZ file, or folder of images or volumes.")
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by `fit`.")]
 Seed = Annotated[int, typer.Option(help="Seeds every random choice.")]
@@ -38,7 +38,9 @@ class DataOptions:
     sheet: Annotated[str | None, typer.Option(help="Of a workbook.")] = None
     metadata: Annotated[str, typer.Option(help="An image folder's table.")] = "metadata.csv"
     file_column: Annotated[str, typer.Option(help="Its column of file names.")] = "file_name"
-    resize: Annotated[int | None, typer.Option(help="Make images squares of this side.")] = None
+    resize: Annotated[
+        int | None, typer.Option(help="Make images squares, or volumes cubes, of this side.")
+    ] = None
 
     def read(self, path: Path, reader: Callable[..., "ew.Dataset"] | None = None) -> "ew.Dataset":
         from elsewise.cli.parsing import parse_kinds
@@ -75,7 +77,8 @@ def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _check_kind_agrees(name: str, declared: "Kind", fitted: "Kind") -> None:
     """A model keeps the kinds that it was fitted with, so another one could not act."""
-    if declared.is_array or (declared.has_labels and fitted.has_labels):
+    is_same_array = declared.is_array and declared.name == fitted.name
+    if is_same_array or (declared.has_labels and fitted.has_labels):
         return  # The model itself checks shapes and labels.
     if declared != fitted:
         raise InputError(

@@ -23,7 +23,8 @@ def whatif(
     do: Annotated[list[str], typer.Option(help="NAME=VALUE, or +=, -=, *= a number. Repeatable.")],
     draws: Annotated[int | None, typer.Option(help="Answers for each row.")] = None,
     out: Annotated[
-        Path | None, typer.Option(help="A .csv, .tsv or .npz file, or a folder for images.")
+        Path | None,
+        typer.Option(help="A .csv, .tsv or .npz file, or a folder for images or volumes."),
     ] = None,
     seed: Seed = 0,
 ) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
+from elsewise.data.kinds import Volume
 from elsewise.data.large_arrays import npz_entry
 from elsewise.errors import InputError, listing
 from elsewise.io.cells import blank_out
@@ -20,6 +21,11 @@ def read_experiments(path: Path, **options: Any) -> Dataset:
         raise InputError("Hidden variables are real numbers, so --kind does not apply to them.")
     if path.is_dir():
         data = read(path, **options)
+        if isinstance(data.kind("image"), Volume):
+            raise InputError(
+                f"{path.name} holds volumes. Hidden variables are found from vectors or 2-D "
+                "images: export one slice a case, or measure features."
+            )
         values = data.to_frame()
         if options.get("intervened") is None:
             was_set = values.notna()

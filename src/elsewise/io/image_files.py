@@ -10,15 +10,15 @@ from elsewise.errors import InputError
 from elsewise.extras import require
 
 MAX_PIXELS = 50_000_000
-_VOLUMES = (".dcm", ".dicom", ".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
+_VOLUMES = (".dcm", ".dicom", ".nrrd", ".mha", ".mhd")
 _PNG_DEPTH_OFFSET = 24
-_CONVERT = "Export one 2-D slice a case as 16-bit PNG or TIFF."
+_CONVERT = "Convert it to NIfTI, or export one 2-D slice a case as 16-bit PNG or TIFF."
 
 
 def read_image(path: Path) -> np.ndarray:
     """(H, W) or (H, W, C), upright. Its size is checked before it is decoded."""
     if path.name.lower().endswith(_VOLUMES):
-        raise InputError(f"{path.name} is DICOM, NIfTI or another volume format. {_CONVERT}")
+        raise InputError(f"{path.name} is DICOM or another volume format. {_CONVERT}")
     reader = _read_tiff if path.suffix.lower() in (".tif", ".tiff") else _read_with_pillow
     try:
         pixels, orientation = reader(path)

@@ -32,14 +32,18 @@ def find_metadata(folder: Path, name: str | Path) -> Path:
     raise InputError(f"{folder} has no {name} and no Morpho-MNIST files. {remedy}")
 
 
-def read_images(folder: Path, names: pd.Index, resize: int | tuple[int, int] | None) -> np.ndarray:
-    """All images in one array, which is mapped from a temporary file when it is large."""
-    size = None if resize is None else _checked_size(resize)
+def listed_paths(folder: Path, names: pd.Index) -> list[Path]:
     paths = [folder / str(name).replace("\\", "/") for name in names]
     if absent := [name for name, path in zip(names, paths, strict=True) if not path.is_file()]:
         raise InputError(
             f"{folder} lacks the listed files {listing(absent)}. Add them, or remove their rows."
         )
+    return paths
+
+
+def read_images(paths: list[Path], resize: int | tuple[int, ...] | None) -> np.ndarray:
+    """All images in one array, which is mapped from a temporary file when it is large."""
+    size = None if resize is None else _checked_size(resize)
     images = None
     with progress_bar("Reading images") as report:
         for position, path in enumerate(paths):
@@ -55,7 +59,7 @@ def read_images(folder: Path, names: pd.Index, resize: int | tuple[int, int] | N
     return images
 
 
-def resized_images(images: np.ndarray, resize: int | tuple[int, int]) -> np.ndarray:
+def resized_images(images: np.ndarray, resize: int | tuple[int, ...]) -> np.ndarray:
     size = _checked_size(resize)
     result = allocate((len(images), *size, *images.shape[3:]), images.dtype)
     for position, pixels in enumerate(images):
@@ -63,7 +67,7 @@ def resized_images(images: np.ndarray, resize: int | tuple[int, int]) -> np.ndar
     return result
 
 
-def _checked_size(resize: int | tuple[int, int]) -> tuple[int, int]:
+def _checked_size(resize: int | tuple[int, ...]) -> tuple[int, int]:
     """The height and width."""
     sides = np.ravel(resize).tolist()
     if len(sides) not in (1, 2):

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,29 @@ import pandas as pd
 
 from elsewise.data.dataset import Dataset, mask_from_targets
 from elsewise.data.kind_inference import declares_labels
-from elsewise.data.large_arrays import npz_entry
+from elsewise.data.kinds import Volume
 from elsewise.diagnostics import DataWarning, warn
 from elsewise.errors import InputError, check_known
 from elsewise.extras import require
 from elsewise.io.cells import blank_out
 from elsewise.io.files import check_exists
-from elsewise.io.image_folder import find_metadata, read_images, resized_images
+from elsewise.io.image_folder import find_metadata, listed_paths, read_images, resized_images
 from elsewise.io.morphomnist import read_morphomnist, splits_in
+from elsewise.io.nifti_files import is_nifti
+from elsewise.io.npz_files import read_npz
 from elsewise.io.reading_options import ReadingOptions, table_format
 from elsewise.io.tables import TEXT_ENDINGS, WORKBOOK_ENDINGS
+from elsewise.io.volume_folder import read_volumes
 
-_Contents = tuple[pd.DataFrame, dict[str, np.ndarray]]
+
+@dataclass
+class _Contents:
+    """`kinds` are those that the format itself states."""
+
+    frame: pd.DataFrame
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    kinds: dict[str, str] = field(default_factory=dict)
+    affine: np.ndarray | None = None
 
 
 def read(
@@ -39,9 +51,9 @@ def read(
     sheet: str | None = None,
     metadata: str | Path = "metadata.csv",
     file_column: str = "file_name",
-    resize: int | tuple[int, int] | None = None,
+    resize: int | tuple[int, ...] | None = None,
 ) -> Dataset:
-    """Read CSV, TSV, Excel, Parquet, NPZ, a Morpho-MNIST folder or a folder of images.
+    """Read CSV, TSV, Excel, Parquet, NPZ, or a folder of images, NIfTI volumes or Morpho-MNIST.
 
     An option that does not apply to the file at hand is refused.
 
@@ -57,10 +69,12 @@ def read(
         sheet: The sheet to read, in a workbook that has several.
         metadata: An image folder's table, with one row an image.
         file_column: That table's column of file names, which becomes the row index.
-        resize: The side, or (height, width), to bring every image of a folder to.
+        resize: The side, or (height, width), to bring every image of a folder to. For volumes,
+            one side or three.
 
     Returns:
-        A `Dataset`. A folder's images are its variable "image".
+        A `Dataset`. A folder's images or volumes are its variable "image". Volumes are turned to
+        RAS orientation, and the data's `affine` says where they lie.
 
     >>> pd.DataFrame({"dose": [0.5, "lost"], "visits": [3, 0]}).to_csv("trial.csv", index=False)
     >>> ew.read("trial.csv", missing=["lost"], kinds={"visits": "count"})
@@ -82,12 +96,12 @@ def read(
     )
     with reading(path):
         if not path.is_dir():
-            frame, arrays = _read_file(path, options, labelled)
+            contents = _read_file(path, options, labelled)
         elif splits_in(path):
-            frame, arrays = _read_morphomnist(path, options, labelled)
-            kinds = {"digit": "categorical", **kinds}
+            contents = _read_morphomnist(path, options, labelled)
         else:
-            frame, arrays = _read_image_folder(path, options, labelled)
+            contents = _read_image_folder(path, options, labelled)
+    frame, arrays, kinds = contents.frame, contents.arrays, contents.kinds | kinds
     mask = None
     if intervened is not None:
         check_known([intervened], frame.columns, f"the columns of {path.name}")
@@ -100,7 +114,7 @@ def read(
                 "lists each row's targets, pass intervened='intervened' (--intervened intervened)."
             )
         )
-    return Dataset(frame, arrays=arrays, intervened=mask, kinds=kinds)
+    return Dataset(frame, arrays=arrays, intervened=mask, kinds=kinds, affine=contents.affine)
 
 
 @contextmanager
@@ -120,15 +134,21 @@ def _read_file(path: Path, options: ReadingOptions, labelled: list[str]) -> _Con
     if ending in (*TEXT_ENDINGS, *WORKBOOK_ENDINGS):
         allowed, form = table_format(path)
         options.allow_only(allowed, path, form)
-        return options.read_table(path, labelled), {}
+        return _Contents(options.read_table(path, labelled))
     if ending in (".parquet", ".pq"):
         options.allow_only(["missing"], path, "a Parquet file")
         require("pyarrow", "files")
-        return blank_out(pd.read_parquet(path), options.missing, labelled), {}
+        return _Contents(blank_out(pd.read_parquet(path), options.missing, labelled))
     if ending == ".npz":
         options.allow_only(["missing"], path, "an NPZ file")
-        frame, arrays = _read_npz(path)
-        return blank_out(frame, options.missing, labelled), arrays
+        frame, arrays, volumes, affine = read_npz(path)
+        kinds = dict.fromkeys(volumes, Volume.name)
+        return _Contents(blank_out(frame, options.missing, labelled), arrays, kinds, affine)
+    if is_nifti(path):
+        raise InputError(
+            f"{path.name} is one volume. List it in a metadata.csv beside it, under file_name, "
+            "and read the folder."
+        )
     raise InputError(f"Cannot read {path.name}. Save it as .csv, .tsv, .xlsx, .parquet or .npz.")
 
 
@@ -139,7 +159,7 @@ def _read_morphomnist(path: Path, options: ReadingOptions, labelled: list[str]) 
     frame, images = read_morphomnist(path, options.split, read_table)
     if options.resize is not None:
         images = resized_images(images, options.resize)
-    return frame, {"image": images}
+    return _Contents(frame, {"image": images}, {"digit": "categorical"})
 
 
 def _read_image_folder(path: Path, options: ReadingOptions, labelled: list[str]) -> _Contents:
@@ -153,18 +173,8 @@ def _read_image_folder(path: Path, options: ReadingOptions, labelled: list[str])
     where = f"{options.metadata} (name its column of files with file_column=)"
     check_known([file_column], frame.columns, where)
     frame = frame.set_index(file_column)
-    return frame, {"image": read_images(folder, frame.index, options.resize)}
-
-
-def _read_npz(path: Path) -> _Contents:
-    with np.load(path, allow_pickle=False) as file:
-        entries = {name: npz_entry(path, name) for name in file}
-    lengths = {len(array) if array.ndim else None for array in entries.values()}
-    if len(lengths) != 1 or None in lengths:
-        shapes = ", ".join(f"{name} {array.shape}" for name, array in entries.items())
-        raise InputError(
-            f"Each array in {path.name} needs one entry a row, but it holds: {shapes}."
-        )
-    columns = {name: array for name, array in entries.items() if array.ndim == 1}
-    frame = pd.DataFrame(columns, index=pd.RangeIndex(lengths.pop()))
-    return frame, {name: array for name, array in entries.items() if array.ndim > 1}
+    paths = listed_paths(folder, frame.index)
+    if any(is_nifti(listed) for listed in paths):
+        volumes, affine = read_volumes(paths, options.resize)
+        return _Contents(frame, {"image": volumes}, {"image": Volume.name}, affine)
+    return _Contents(frame, {"image": read_images(paths, options.resize)})

@@ -17,7 +17,7 @@ _APPLIES_TO = {
     "sheet": "a workbook",
     "metadata": "a folder of image files",
     "file_column": "a folder of image files",
-    "resize": "a folder of images",
+    "resize": "a folder of images or volumes",
 }
 
 
@@ -32,7 +32,7 @@ class ReadingOptions:
     sheet: str | None = None
     metadata: str = "metadata.csv"
     file_column: str = "file_name"
-    resize: int | tuple[int, int] | None = None
+    resize: int | tuple[int, ...] | None = None
 
     def allow_only(self, names: Collection[str], path: Path, form: str) -> None:
         """Refuse every other option that was changed. `form` says what is at `path`."""
