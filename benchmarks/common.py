@@ -52,7 +52,7 @@ def image_options(parser, time_limit):
         "--without",
         action="append",
         default=[],
-        choices=["mean", "gain", "deformation", "flow", "editor"],
+        choices=["mean", "pattern", "gain", "deformation", "flow", "editor"],
         help="leave a part of the mechanism out",
     )
     parser.add_argument("--save")

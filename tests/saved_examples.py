@@ -42,7 +42,17 @@ def blobs():
     return ew.Dataset(frame, arrays={"image": image.astype(np.float32)})
 
 
+def swellings():
+    """A ball in a volume, which grows with its parent and lies at a place of its own."""
+    dose, *place = np.sin(np.outer([1, 2.3, 3.7, 5.9], np.arange(80.0)))
+    offsets = np.indices((12, 12, 12)) - 5.5 - 0.6 * np.transpose(place)[..., None, None, None]
+    image = np.exp(-(offsets**2).sum(1) / (12 + 3 * dose[:, None, None, None]))
+    return ew.Dataset(pd.DataFrame({"dose": dose}), arrays={"image": image}, kinds={"image": "volume"})
+
+
 def answers(name, fitted):
+    if name == "deformed":
+        return 10 * fitted.counterfactual(swellings()[1:3], {"dose": -1})["image"][:, 5, 4:8].ravel()
     if name == "distilled":
         cases = blobs()[1:3]
         edited = fitted.counterfactual(cases, {"dose": 0, "glow": 0.5})["image"]

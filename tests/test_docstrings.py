@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from types import WrapperDescriptorType
 from functools import cached_property
 
 import pytest
@@ -40,8 +41,10 @@ def functions(objects):
 
 
 def arguments(found):
-    has_signature = not inspect.isclass(found) or inspect.isfunction(found.__init__)
-    names = inspect.signature(found).parameters if has_signature else []
+    function = found.__init__ if inspect.isclass(found) else found
+    names = inspect.signature(function).parameters if inspect.isroutine(function) else []
+    if isinstance(function, WrapperDescriptorType):
+        return []
     return [name for name in names if name != "self"]
 
 

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from helpers import bars, chain_frame, linear, mixed_frame
 from released_mechanism import Slope
-from saved_examples import answers
+from saved_examples import answers, blobs
 
 import elsewise as ew
 from elsewise.io.model_file import FORMAT_VERSION
@@ -105,8 +105,22 @@ def test_a_failed_save_leaves_the_earlier_file_whole(mixed_model, tmp_path):
     assert path.read_bytes() == b"earlier" and list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", json.loads((SAVED / "format-1/answers.json").read_text()))
+def test_a_mechanism_of_an_earlier_version_is_fitted_anew_as_its_successor(tmp_path):
+    packed = (SAVED / "format-1/distilled.safetensors.xz").read_bytes()
+    (tmp_path / "model").write_bytes(lzma.decompress(packed))
+    model = ew.load(tmp_path / "model")
+    assert model.summary().loc["image", "form"] == "version 1, editor"
+    assert type(model.fit(blobs()[:60], steps=3).mechanisms["image"]) is ew.mechanisms.FlowMatching
+
+
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        (version, name)
+        for version in range(1, FORMAT_VERSION + 1)
+        for name in json.loads((SAVED / f"format-{version}/answers.json").read_text())
+    ],
+)
 def test_files_of_every_format_keep_their_answers(version, name, tmp_path):
     folder = SAVED / f"format-{version}"
     (tmp_path / name).write_bytes(lzma.decompress((folder / f"{name}.safetensors.xz").read_bytes()))

@@ -144,7 +144,8 @@ def test_a_lookup_costs_the_same_however_many_columns_there_are():
         return steps_taken(look_up), name.comparisons
 
     (few_steps, few_comparisons), (many_steps, many_comparisons) = cost(5), cost(200)
-    assert many_steps < few_steps + 100 and many_comparisons <= few_comparisons
+    # Hashes collide a few times by chance. A scan would compare the name with all 200.
+    assert many_steps < few_steps + 100 and many_comparisons < few_comparisons + 50
 
 
 def test_changing_what_a_lookup_gave_leaves_the_data_alone():

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,8 @@ from scipy import stats
 
 import elsewise as ew
 from elsewise.data.kinds import Image, Real, Vector
-from elsewise.mechanisms import CouplingFlow
+from elsewise.mechanisms import CouplingFlow, FlowMatching
+from elsewise.mechanisms.array.distillation import Distillation
 from elsewise.mechanisms.array.predictor import Predictor
 from elsewise.mechanisms.base import Rows
 from elsewise.networks.conditional import EMBEDDING_SIZE, UNet
@@ -27,32 +30,124 @@ def test_image_counterfactuals_approach_the_true_ones(bars_model):
     assert image_error(answer, truth) < 0.35 * image_error(seen["image"], truth)
 
 
-def test_the_editor_answers_and_agrees_with_the_flow(bars_model):
+def test_the_editor_answers_and_agrees_with_the_flow(bars_model, monkeypatch):
     mechanism, seen = bars_model.mechanisms["image"], bars(60, seed=1)[0]
     image = torch.tensor(seen["image"]).float()
     old = {name: torch.tensor(seen[name]) for name in mechanism.parent_kinds}
     new = {name: value.roll(1) for name, value in old.items()}
     with torch.no_grad():
-        flowed = mechanism.generate(mechanism.abduct(image, old), new)
-        carried = mechanism.carry(image, old, new)
-        np.testing.assert_allclose(mechanism.carry(image, old, old), image, atol=1e-3)
-    missed, moved = ((own - flowed).flatten(1).norm(dim=1).median() for own in (carried, image))
-    assert mechanism.can_carry and missed < 0.4 * moved
+        edited = mechanism.edit_directly(image, old, new)
+        np.testing.assert_allclose(mechanism.edit_directly(image, old, old), image, atol=1e-3)
+        assert mechanism.form.endswith("editor")
+        monkeypatch.setattr(mechanism, "is_distilled", torch.tensor(False))
+        flowed = mechanism.edit_directly(image, old, new)
+    assert (edited - flowed).norm() < 0.5 * (image - flowed).norm()
 
 
-def test_an_editor_that_has_not_learned_leaves_the_answers_to_the_flow():
-    model = ew.SCM("height -> image").fit(bars(100)[0], steps=3)
-    assert not model.mechanisms["image"].can_carry
+def test_every_route_gives_the_same_counterfactual(bars_model):
+    mechanism, seen = bars_model.mechanisms["image"], bars(6, seed=1)[0]
+    answer = bars_model.counterfactual(seen, {"height": 3})
+    parents = {name: torch.tensor(answer[name]) for name in mechanism.parent_kinds}
+    with torch.no_grad():
+        generated = mechanism.generate(torch.tensor(bars_model.abduct(seen)["image"]), parents)
+    np.testing.assert_allclose(generated, answer["image"], atol=0.501)
+    assert "by FlowMatching (mean" in repr(bars_model) and "editor)" in repr(bars_model)
 
 
-def test_a_flow_that_overflows_fails_the_query_and_not_the_fit(monkeypatch):
-    def overflowing(flow, noise, parents):
-        return torch.full((len(noise), 8, 8), torch.inf)
+def test_the_summary_says_how_much_of_an_edit_is_achieved(bars_model):
+    image = bars_model.summary().loc["image"]
+    assert image["edit_achieved"] == pytest.approx({"height": 1, "brightness": 1}, abs=0.2)
+    # A bar covers a quarter of the columns at random, so its parents explain little.
+    assert 0 < image["held_out_fit"] < 0.3
+    assert bars_model.summary().loc["brightness", "form"] == "line"
+    assert not bars_model.counterfactual(bars(3)[0], {"height": 4}).diagnostics
 
-    monkeypatch.setattr(ew.mechanisms.FlowMatching, "_decode", overflowing)
+
+def test_a_mechanism_that_leaves_images_as_they_are_is_warned_of(bars_model, monkeypatch):
+    model, data = copy.deepcopy(bars_model), bars(100, seed=1)[0]
+    mechanism = model.mechanisms["image"]
+    monkeypatch.setattr(mechanism, "_edit", lambda scaled, old, new: scaled)
+    rows = Rows(data["image"], {name: data[name] for name in mechanism.parent_kinds}, np.arange(100))
+    with torch.no_grad():
+        mechanism.finish(rows, rows, np.inf)
+    with pytest.warns(ew.diagnostics.WeakEditWarning, match="achieved 0% of") as caught:
+        model.counterfactual(data[:2], {"brightness": 150})
+    assert [warning.message.variables for warning in caught] == [("brightness", "image")]
+
+
+def test_a_flow_whose_gate_runs_away_stays_within_the_kind(bars_model):
+    mechanism = copy.deepcopy(bars_model.mechanisms["image"])
+    with torch.no_grad():
+        mechanism.flow.network.head.weight *= 300
+        old, new = (mechanism.condition(torch.full((4, 2), value)) for value in (-1.0, 1.0))
+        image = mechanism.scaling(torch.tensor(bars(4)[0]["image"]))
+        assert mechanism.flow.edit(image, old, new).abs().max() < 10 * image.abs().max()
+
+
+def test_the_editor_is_judged_on_many_images_however_large_they_are(monkeypatch):
+    monkeypatch.setattr("elsewise.networks.encoders.VALUES_A_CHUNK", 1)
+    monkeypatch.setattr(FlowMatching, "_leftover_depends_on_parents", lambda *_: True)
+    judged, judge = [], Distillation._accept_or_reject
+
+    def counting(distillation, examples, budget):
+        judged.append(len(examples))
+        judge(distillation, examples, budget)
+
+    monkeypatch.setattr(Distillation, "_accept_or_reject", counting)
+    model = ew.SCM("height -> image", {"image": FlowMatching(2)}).fit(bars(100)[0], steps=5)
+    assert judged == [32] and model.mechanisms["image"].form.endswith("flow")
+
+
+def test_a_network_that_overflows_fails_the_query_and_not_the_fit(monkeypatch):
+    monkeypatch.setattr(FlowMatching, "_edit", lambda _, scaled, *features: scaled + torch.inf)
     model = ew.SCM("height -> image").fit(data := bars(100)[0], steps=3)
     with pytest.raises(ew.InputError, match="overflowed"):
         model.counterfactual(data[:2], {"height": 3})
+
+
+class TinyNetwork(torch.nn.Module):
+    def __init__(self, inputs, outputs, sides, embedding_size):
+        super().__init__()
+        self.shift = torch.nn.Linear(embedding_size, 8)
+        self.first = torch.nn.Conv2d(inputs, 8, 3, padding=1)
+        self.rest = torch.nn.Sequential(
+            torch.nn.BatchNorm2d(8), torch.nn.Dropout(0.1), torch.nn.Conv2d(8, outputs, 1)
+        )
+
+    def forward(self, x, embedding):
+        return self.rest((self.first(x) + self.shift(embedding)[..., None, None]).relu())
+
+
+def tiny_encoder(channels, sides, outputs):
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(sides[0] * sides[1], outputs))
+
+
+def test_a_users_network_and_encoder_are_trained_repeatably_and_handed_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(FlowMatching, "_leftover_depends_on_parents", lambda *_: True)
+    chosen, data = {"image": FlowMatching(network=TinyNetwork, encoder=tiny_encoder)}, bars(100)[0]
+    first, second = (ew.SCM("height -> image", chosen).fit(data, steps=40) for _ in range(2))
+    assert first.mechanisms["image"].flow.network.rest[0].num_batches_tracked > 0
+    first.save(tmp_path / "model")
+    answers = [
+        model.counterfactual(data[:3][["image"]], {"height": 3})["image"]
+        for model in (first, second, ew.load(tmp_path / "model", chosen))
+    ]
+    assert np.array_equal(answers[0], answers[1]) and np.array_equal(answers[0], answers[2])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"network": torch.nn.Identity()}, "function or class"),
+        ({"network": TinyNetwork, "width": 8}, "either it or network"),
+        ({"network": lambda inputs, _, *rest: TinyNetwork(inputs, 1, *rest)}, "It must give"),
+        ({"encoder": lambda *_: "resnet"}, "must make a torch.nn.Module"),
+        ({"width": 10**6}, "at most"),
+    ],
+)
+def test_a_network_that_cannot_work_is_refused(settings, message):
+    with pytest.raises(ew.InputError, match=message):
+        ew.SCM("height -> image", {"image": FlowMatching(**settings)}).fit(bars(50)[0])
 
 
 def test_only_parents_that_show_in_the_image_are_readable():
@@ -121,21 +216,7 @@ def test_the_coupling_flow_has_the_exact_likelihood(kind):
     assert flow.log_prob(value, parents).item() == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 7, 13), (3, 33, 50), (4, 256, 256)])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 7, 13), (3, 33, 50), (4, 256, 256), (2, 5, 26, 9)])
 def test_the_network_takes_any_image_size(shape):
-    output = UNet(shape, outputs=2)(torch.zeros(1, *shape), torch.zeros(1, EMBEDDING_SIZE))
+    output = UNet(shape[1:], shape[0], 2 * shape[0])(torch.zeros(1, *shape), torch.zeros(1, EMBEDDING_SIZE))
     assert output.shape == (1, 2 * shape[0], *shape[1:])
-
-
-def test_pose_and_brightness_that_parents_explain_come_out_exact():
-    x = torch.tensor(np.random.default_rng(0).uniform(-1, 1, (200, 3)))
-    gain, right, lean = (1 + x[:, 0] / 2, 3 * x[:, 1], x[:, 2] / 3)
-    rows, columns = torch.arange(24)[:, None] - 11.5, torch.arange(25) - 12
-    across = columns - right[:, None, None] - lean[:, None, None] * rows
-    images = (gain[:, None, None] * torch.exp(-(across**2) / 5 - rows**2 / 20) - 1e-3).clamp(min=0)
-    scaling = ConditionalScaling(Image(shape=(24, 25)), 3)
-    scaling.start(images, x)
-    np.testing.assert_allclose(scaling.inverse(scaling(images, x), x), images, atol=1e-5)
-    np.testing.assert_allclose(
-        scaling.inverse(scaling(images, x), x.roll(1, 0)), images.roll(1, 0), atol=0.04
-    )

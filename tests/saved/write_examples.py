@@ -14,7 +14,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from released_mechanism import Slope  # noqa: E402
-from saved_examples import answers, blobs, every_kind  # noqa: E402
+from saved_examples import answers, blobs, every_kind, swellings  # noqa: E402
 
 import elsewise as ew  # noqa: E402
 from elsewise.io.model_file import FORMAT_VERSION  # noqa: E402
@@ -31,10 +31,17 @@ def repeat_weights(module):
 def distilled_model():
     scm = ew.SCM("dose, glow -> image").fit(blobs(), steps=30)
     mechanism = scm.mechanisms["image"]
-    assert mechanism.standardise.pose.any() and mechanism.standardise.weights.any()
-    mechanism.is_distilled.fill_(True)
-    mechanism.guidance.fill_(0.2)
+    for switch in (mechanism.effects.gain.strengths, mechanism.flow_edits, mechanism.is_distilled):
+        switch.fill_(1)
+    mechanism.flow.guidance.fill_(0.2)
     repeat_weights(mechanism)
+    return scm
+
+
+def deformed_model():
+    scm = ew.SCM("dose -> image").fit(swellings(), steps=30)
+    assert scm.mechanisms["image"].form == "deformation"
+    repeat_weights(scm.mechanisms["image"])
     return scm
 
 
@@ -53,7 +60,7 @@ def examples():
     arrays = {"coded": ew.mechanisms.ConditionalVAE(2), "coupled": ew.mechanisms.CouplingFlow()}
     graph = "dose -> amount, visits, grade, site, image, vector, coded, coupled; image -> reading"
     scm = ew.SCM(graph, arrays).fit(data, steps=30)
-    scm.mechanisms["image"].is_distilled.fill_(True)
+    scm.mechanisms["image"].flow_edits.fill_(True)
     table = data[["dose", "reading"]]
     values = data.to_frame()[["dose", "amount"]]
     latent = ew.discover_latent(
@@ -70,6 +77,7 @@ def examples():
         "latent": latent,
         "ensemble": ew.SCM("dose -> amount, visits, grade, site").fit(data, ensemble=3),
         "users": ew.SCM("dose -> reading", {"reading": Slope(gain=2.0)}).fit(data),
+        "deformed": deformed_model(),
         "distilled": distilled_model(),
         "latent-images": latent_images(),
     }

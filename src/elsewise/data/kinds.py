@@ -45,8 +45,9 @@ class Kind:
     A scalar's code is one float64: its value, or its label's position. An array is its own code.
     A missing value's code is NaN throughout.
 
+    Its `name` is what `kinds=` calls it, such as "real" or "image".
+
     Attributes:
-        name: What `kinds=` calls it, such as "real" or "image".
         low: The least value that it, or any entry of it, can take.
         high: The greatest.
         labels: Its categories or levels, if it has any.

@@ -69,12 +69,12 @@ class DenseNetwork(nn.Module):
 class UNet(nn.Module):
     """(n, inputs, *sides) to (n, outputs, *sides), working on patches, as deep as the size needs.
 
-    With no inputs it draws from the embedding alone. There is no normalisation: it costs a CPU
-    more than it gains at this depth.
+    With no inputs it draws from the embedding alone. `depth` counts the blocks at the coarsest
+    level. There is no normalisation: it costs a CPU more than it gains in so small a network.
     """
 
     def __init__(
-        self, sides: Sequence[int], inputs: int, outputs: int, width: int = USUAL_WIDTH
+        self, sides: Sequence[int], inputs: int, outputs: int, width: int = USUAL_WIDTH, depth: int = 2
     ) -> None:
         super().__init__()
         self.sides, axes = list(sides), len(sides)
@@ -92,7 +92,7 @@ class UNet(nn.Module):
             self.downs = nn.ModuleList(convolution(axes, fine, coarse, 2, 2) for fine, coarse in steps)
         self.layout = nn.Linear(EMBEDDING_SIZE, 16 * math.prod(self.grid))
         self.layout_channels = convolution(axes, 16, widths[-1], 1)
-        self.middle = nn.ModuleList(Block(widths[-1], axes) for _ in range(2))
+        self.middle = nn.ModuleList(Block(widths[-1], axes) for _ in range(depth))
         self.ups = nn.ModuleList(
             convolution(axes, coarse, 2**axes * fine, 1) for fine, coarse in steps[::-1]
         )
@@ -130,7 +130,7 @@ class UNet(nn.Module):
 
 
 def network_maker(
-    shape: tuple[int, ...], width: int | None = None, users: Callable[..., nn.Module] | None = None
+    shape: tuple[int, ...], width: int | None = None, users: Callable[..., nn.Module] | None = None, depth: int = 2
 ) -> NetworkMaker:
     """For arrays of this channels-first shape: the user's own network, or else a built-in one."""
     size, *sides = shape
@@ -141,7 +141,7 @@ def network_maker(
             examples = torch.zeros(2, inputs, *sides), torch.zeros(2, EMBEDDING_SIZE)
             return checked_module(network, "network", examples, (2, outputs, *sides))
         if sides:
-            return UNet(sides, inputs, outputs, width or USUAL_WIDTH)
+            return UNet(sides, inputs, outputs, width or USUAL_WIDTH, depth)
         return DenseNetwork(size, inputs, outputs, width or USUAL_WIDTH)
 
     return make

@@ -27,6 +27,8 @@ class Editor(nn.Module):
         """Take over the flow's layers, all but the last. The first ignores its further inputs."""
         weights = self.network.state_dict()
         for key, source in network.state_dict().items():
+            if key not in weights:
+                continue
             if weights[key].shape == source.shape:
                 weights[key].copy_(source)
             elif source.ndim > 1 and len(weights[key]) == len(source):

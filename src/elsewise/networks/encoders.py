@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +11,7 @@ from elsewise.data.kinds import Kind
 from elsewise.errors import InputError
 from elsewise.networks.grids import channels_last, convolution, per_row
 
-VALUES_A_CHUNK = 2**18
+VALUES_A_CHUNK = 2**17
 
 
 def rows_per_chunk(kind: Kind) -> int:
@@ -89,10 +90,18 @@ class ArrayScaling(nn.Module):
         return values.movedim(1, -1).reshape(len(values), *self.kind.shape)
 
     def forward(self, values: Tensor) -> Tensor:
-        return ((self.channels_first(values) - self.centre) / self.spread).float()
+        centre, spread = self._moments()
+        return ((self.channels_first(values) - centre) / spread).float()
 
     def inverse(self, scaled: Tensor) -> Tensor:
-        return self.users_layout(scaled * self.spread + self.centre)
+        centre, spread = self._moments()
+        return self.users_layout(scaled * spread + centre)
+
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        """Float32 is much faster, and is exact enough for pixels of up to 16 bits."""
+        if np.dtype(self.kind.dtype).itemsize <= 2:
+            return self.centre.float(), self.spread.float()
+        return self.centre, self.spread
 
     def scaled_number(self, value: float) -> Tensor:
         return ((value - self.centre) / self.spread).float()

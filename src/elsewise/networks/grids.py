@@ -41,6 +41,13 @@ def averaged(images: Tensor, sides: Sequence[int]) -> Tensor:
     return functional.interpolate(images, list(sides), mode="area")
 
 
+def resampled(images: Tensor, sides: Sequence[int]) -> Tensor:
+    """To any resolution, without aliasing, and with every pixel's centre in its right place."""
+    factors = [math.ceil(old / new) for old, new in zip(images.shape[2:], sides, strict=True)]
+    multiple = [factor * side for factor, side in zip(factors, sides, strict=True)]
+    return averaged(enlarged(images, multiple), sides)
+
+
 def blurred(images: Tensor, times: int = 1) -> Tensor:
     """By the kernel [1, 2, 1] / 4 along each axis, with the edges repeated."""
     for axis in [*range(2, images.ndim)] * times:

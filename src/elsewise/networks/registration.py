@@ -1,17 +1,15 @@
 """Smooth registration of images to a template, by Gauss-Newton steps on a coarse grid."""
 
-import math
-
 import torch
 from torch import Tensor
 
-from elsewise.networks.grids import averaged, blurred, coarser, enlarged, warped
+from elsewise.networks.grids import averaged, blurred, coarser, enlarged, resampled, warped
 
 _CELL_PIXELS = 3
-_MAX_CELLS_A_SIDE = {2: 32, 3: 14}
-_MAX_PIXELS = 2**15
-# The shrinkage of the images and the steps taken, from coarse to fine.
-_LEVELS = ((4, 4), (2, 5), (1, 3))
+_MAX_CELLS_A_SIDE = {2: 32, 3: 16}
+# From coarse to fine: whether images have several pixels a cell, their blurs, and the steps taken.
+_LEVELS = ((False, 4, 3), (False, 1, 4), (True, 1, 3))
+_MAX_PIXELS_A_CELL = 4
 _SWEEPS = 6
 # Best on simulated slices and volumes; a third or three times as much does nearly as well.
 _STIFFNESS = 6.0
@@ -31,20 +29,21 @@ def registered(images: Tensor, template: Tensor) -> Tensor:
     sides = tuple(images.shape[2:])
     cells, axes = displacement_sides(sides), len(sides)
     displacement = images.new_zeros(len(images), axes, *cells)
-    finest = max(1, math.prod(sides) / _MAX_PIXELS) ** (1 / axes)
-    for shrinkage, steps in _LEVELS:
-        level = [max(2, side) for side in coarser(sides, shrinkage * finest)]
-        moving, fixed = (blurred(averaged(part, level)) for part in (images, template))
+    for is_fine, blurs, steps in _LEVELS:
+        # Cells of unequal numbers of pixels would put a ripple into the displacement.
+        pixels_a_cell = min(_MAX_PIXELS_A_CELL, round(max(sides) / max(cells))) if is_fine else 1
+        level = [pixels_a_cell * count for count in cells]
+        moving, fixed = (blurred(resampled(part, level), blurs) for part in (images, template))
         spacing = [2 / side for side in level]
         gradient = torch.stack(torch.gradient(fixed, spacing=spacing, dim=[*range(2, 2 + axes)]), 1)
-        curvature = _on_cells((gradient[:, :, None] * gradient[:, None]).sum(3).flatten(1, 2), cells)
+        curvature = averaged((gradient[:, :, None] * gradient[:, None]).sum(3).flatten(1, 2), cells)
         curvature = curvature[0].movedim(0, -1).unflatten(-1, (axes, axes))
         stiffness = _STIFFNESS * curvature.diagonal(0, -2, -1).mean() + 1e-9
         inverse = torch.linalg.inv(curvature + stiffness * torch.eye(axes).to(curvature))
         curvature, inverse = (part.movedim((-2, -1), (0, 1)).contiguous() for part in (curvature, inverse))
         for _ in range(steps):
             miss = warped(moving, enlarged(displacement, level)) - fixed
-            pull = _times(curvature, displacement) - _on_cells((gradient * miss[:, None]).sum(2), cells)
+            pull = _times(curvature, displacement) - averaged((gradient * miss[:, None]).sum(2), cells)
             for _ in range(_SWEEPS):
                 displacement = _times(inverse, pull + stiffness * blurred(displacement))
     return displacement
@@ -56,11 +55,6 @@ def inverted(displacement: Tensor) -> Tensor:
     for _ in range(4):
         inverse = -warped(displacement, inverse)
     return inverse
-
-
-def _on_cells(field: Tensor, cells: list[int]) -> Tensor:
-    is_finer = all(side >= cell for side, cell in zip(field.shape[2:], cells, strict=True))
-    return averaged(field, cells) if is_finer else enlarged(field, cells)
 
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:

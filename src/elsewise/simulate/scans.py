@@ -44,7 +44,9 @@ class Scans:
         brain, grey = _anatomy(_before_ageing(points, decades), edge=0.8 / min(self.shape))
         texture = 3 * _waves(points, generator, frequency=12) * (brain > 40)
         pixels = brain - 0.0133 * decades * 120 * grey + texture + 8
-        pixels += 200 * np.exp(-(((_radius(points, 0.88, 0.74) - 1) / 0.035) ** 2))
+        # Like every edge, the scalp is as blurred as a scanner of this resolution would leave it.
+        scalp = (_radius(points, 0.88, 0.74) - 1) * min(self.shape) / 3.4
+        pixels += 200 * np.exp(-(scalp**2))
         return np.rint(pixels + generator.normal(0, 2.5, self.shape)).clip(0, 255).astype(np.uint8)
 
 

@@ -156,4 +156,7 @@ def _without_chance_warps(slopes: Tensor, variances: Tensor, residuals: Tensor) 
             gram = weighted @ basis.T + torch.eye(len(basis))
             chance = torch.linalg.solve(gram, weighted @ slopes[term].flatten().double()) @ basis
             cleaned[term] = slopes[term] - chance.view_as(slopes[term])
+        # Where nothing stands out from chance, what is left is error.
+        energy = blurred(cleaned[term][None].square())[0]
+        cleaned[term] *= energy / (energy + 0.1 * basis.square().sum(0).view_as(energy) + 1e-20)
     return cleaned

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _SHARE = 0.55
 _SHARE_FOR_EXAMPLES = 0.35
 _USES_OF_AN_EXAMPLE = 10
-_MAX_EXAMPLE_VALUES = 2**28
+_MAX_EXAMPLE_VALUES = 2**27
 _TEST_EXAMPLES, _MIN_TEST_EXAMPLES = 256, 32
 _MAX_UNEXPLAINED = 0.3
 _SHARE_REVERSED = 0.4
@@ -67,7 +67,8 @@ class Distillation:
         missed = moved = 0.0
         for batch in examples.batches(self.chunk):
             source, target = batch.value.unbind(1)
-            missed += float((self._edited(source, batch.parents["features"]) - target).square().sum())
+            edited = self._edited(source, batch.parents["means"], batch.parents["features"])
+            missed += float((edited - target).square().sum())
             moved += float((source - target).square().sum())
         print("editor unexplained", missed / moved, len(examples))
         self.teacher.is_distilled.fill_(missed < _MAX_UNEXPLAINED * moved)
@@ -79,7 +80,8 @@ class Distillation:
         self.editor.start_from(self.teacher.flow.network)
         if self.teacher.predictor is not None:
             self.teacher.predictor.requires_grad_(False)
-            self.readable = self.teacher.predictor.readable(held_out.at_most(500))
+            readable = self.teacher.predictor.readable(held_out.at_most(500))
+            self.readable = [name for name in readable if name in self._visible_parents()]
         count = min(
             math.ceil(steps * self.batch_size / _USES_OF_AN_EXAMPLE),
             _MAX_EXAMPLE_VALUES // self.teacher.size,
@@ -89,27 +91,33 @@ class Distillation:
             tests = self._stored(held_out, test_count, budget.part("held out", 0.2), _MIN_TEST_EXAMPLES)
             return self._stored(train, count, budget.part("training"), 1), tests
 
+    def _visible_parents(self) -> list[str]:
+        parents = zip(self.teacher.parent_kinds, self.teacher.acts_by_gain.tolist(), strict=True)
+        return [name for name, acts_by_gain in parents if not acts_by_gain]
+
     def _stored(self, rows: Rows, count: int, budget: Budget, at_least: int) -> Rows:
-        images = allocate((count, 2, *self.teacher.shape), np.float16)
+        images, means = (allocate((count, 2, *self.teacher.shape), np.float16) for _ in range(2))
         features = np.empty((count, 2, self.teacher.features.size), np.float32)
         codes, made = np.empty((count, 2, len(self.scalars))), 0
         order, clock = torch.randperm(len(rows), generator=rows.generator), budget.clock()
         for batch in rows[np.resize(order.numpy(), count)].batches(self.chunk):
             place = slice(made, made + len(batch))
             parts = (part.cpu().numpy() for part in self._examples(batch, rows))
-            images[place], features[place], codes[place] = parts
+            images[place], means[place], features[place], codes[place] = parts
             made = place.stop
             if clock.has_run_out(made) and made >= at_least:
                 break
-        columns = {"features": features, "codes": codes}
+        columns = {"means": means, "features": features, "codes": codes}
         return Rows(images, columns, np.arange(made), rows.device, rows.generator)
 
     def _examples(self, batch: Rows, donors: Rows) -> list[Tensor]:
-        """Standard images, the parents' features, and the scalar parents' codes."""
+        """Standard images, their means, the parents' features, and the scalar parents' codes."""
         teacher, count = self.teacher, len(batch)
         donated = donors[torch.randint(len(donors), (count,), generator=batch.generator).numpy()]
-        worlds = batch.parents, _some_swapped(batch.parents, donated.parents, batch.generator)
-        old, new = (teacher.condition(teacher.features(parents, count)) for parents in worlds)
+        visible = {name: batch.parents[name] for name in self._visible_parents()}
+        worlds = batch.parents, batch.parents | _some_swapped(visible, donated.parents, batch.generator)
+        before, after = (teacher.features(parents, count) for parents in worlds)
+        old, new = teacher.condition(before), teacher.condition(teacher.as_the_flow_sees(before, after))
         source = teacher.effects.remove(teacher.scaling(batch.value), old.features)
         assert new.bounds is not None
         target = teacher.flow.edit(source, old, new).clamp(*new.bounds)
@@ -118,22 +126,21 @@ class Distillation:
             for parents in worlds
         ]
         images = source, target.where(target.isfinite(), source)
-        return [torch.stack(pair, 1) for pair in (images, (old.features, new.features), codes)]
+        pairs = images, (old.mean, new.mean), (old.features, new.features), codes
+        return [torch.stack(pair, 1) for pair in pairs]
 
-    def _edited(self, source: Tensor, features: Tensor) -> Tensor:
-        with torch.no_grad():
-            means = self.teacher.effects.mean(features.flatten(0, 1)).unflatten(0, (-1, 2))
-        return self.editor(source, *features.unbind(1), means.unbind(1))
+    def _edited(self, source: Tensor, means: Tensor, features: Tensor) -> Tensor:
+        return self.editor(source, features[:, 0], features[:, 1], (means[:, 0], means[:, 1]))
 
     def _loss(self, rows: Rows) -> Tensor:
         # Run backwards, an example has a real image as its target.
         cut = int(_SHARE_REVERSED * len(rows))
-        images, features, codes = (
+        images, means, features, codes = (
             torch.cat([pairs[:cut].flip(1), pairs[cut:]])
-            for pairs in (rows.value, rows.parents["features"], rows.parents["codes"])
+            for pairs in (rows.value, *rows.parents.values())
         )
         source, target = images.unbind(1)
-        edited = self._edited(source, features)
+        edited = self._edited(source, means, features)
         miss, drift = (edited - target).abs(), (edited - source).abs() * _is_faint(target - source)
         loss = (miss + _SQUARES_WEIGHT * miss**2 + _STILLNESS_WEIGHT * drift).flatten(1).mean(1)
         return loss + _PREDICTOR_WEIGHT * self._left_undone(source, edited, features, codes)

@@ -17,6 +17,7 @@ from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import network_maker
 from elsewise.networks.editor import Editor
 from elsewise.networks.encoders import hidden_matrices
+from elsewise.networks.least_squares import least_squares
 from elsewise.randomness import torch_generator
 from elsewise.training.budget import Budget
 from elsewise.training.stage import Stage, clearly_lower
@@ -62,6 +63,8 @@ class FlowMatching(ArrayMechanism):
     density_caveat = "an estimate, by integrating the flow's divergence"
     flow_edits: Tensor
     is_distilled: Tensor
+    acts_by_gain: Tensor
+    visible_step: Tensor
     held_out_fit: Tensor
 
     def __init__(
@@ -92,14 +95,17 @@ class FlowMatching(ArrayMechanism):
         self.code_size, self.residual_size = self.size, 1 + features + self.size
         self.effects = effects_for(kind, self.scaling, self.features, may_deform=True)
         make_network = network_maker(self.shape, settings["width"], settings["network"])
+        make_shallow = network_maker(self.shape, settings["width"], settings["network"], depth=1)
         steps = settings["steps"] or (8 if is_image else 48)
         self.flow = Flow(self.shape, features, steps, make_network)
         usual_batch_size = min(64, max(4, 2**18 // self.size)) if is_image else 256
         self.batch_size = settings["batch_size"] or usual_batch_size
         distils = settings["distil"] and is_image and parents
-        self.editor = Editor(self.shape[0], features, make_network) if distils else None
+        self.editor = Editor(self.shape[0], features, make_shallow) if distils else None
         self.register_buffer("flow_edits", torch.tensor(not is_image))
         self.register_buffer("is_distilled", torch.tensor(False))
+        self.register_buffer("acts_by_gain", torch.zeros(len(parents), dtype=torch.bool))
+        self.register_buffer("visible_step", torch.eye(features))
         self.register_buffer("held_out_fit", torch.tensor(torch.nan))
 
     @property
@@ -157,15 +163,24 @@ class FlowMatching(ArrayMechanism):
     def edit_directly(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
         return self._bounded(self._in_chunks(self._edited_values, value, parents, new_parents))
 
+    def as_the_flow_sees(self, old: Tensor, new: Tensor) -> Tensor:
+        """The new features, without the change of any parent that acts through the gain alone.
+
+        The flow could only add error to that. Such a parent follows the others as it does in the
+        data, so that the flow stays where it was trained.
+        """
+        with torch.autocast(old.device.type, enabled=False):
+            return old + (new - old) @ self.visible_step
+
     def _edit(self, scaled: Tensor, old: Tensor, new: Tensor) -> Tensor:
         effects = self.effects
         if not self.flow_edits:
             return effects.edit(scaled, old, new)
-        standard = effects.remove(scaled, old)
+        standard, seen = effects.remove(scaled, old), self.as_the_flow_sees(old, new)
         if self.editor is not None and self.is_distilled:
-            edited = self.editor(standard, old, new, (effects.mean(old), effects.mean(new)))
+            edited = self.editor(standard, old, seen, (effects.mean(old), effects.mean(seen)))
         else:
-            edited = self.flow.edit(standard, self.condition(old), self.condition(new))
+            edited = self.flow.edit(standard, self.condition(old), self.condition(seen))
         if effects.deforms:
             # Warping there and back would blur the case, so the flow's change is added instead.
             return effects.edit(scaled, old, new) + edited - standard
@@ -180,6 +195,8 @@ class FlowMatching(ArrayMechanism):
             return
         held_out = held_out.at_most(_TRIAL_CASES)
         self.flow_edits.fill_(self._leftover_depends_on_parents(held_out, budget.part("test", 0.3)))
+        if self.flow_edits and self.effects.gain.strengths.any():
+            self._find_parents_that_act_by_gain(held_out.at_most(max(16, 2**17 // self.size)))
         if self.flow_edits and self.predictor is not None:
             self._calibrate_guidance(held_out, budget.part("guidance", 0.7))
 
@@ -195,6 +212,29 @@ class FlowMatching(ArrayMechanism):
             moved.append(self.flow.loss(standard - old.mean + new.mean, new, torch_generator(step)))
         import sys; print("dependence", float(torch.cat(moved).mean()/torch.cat(real).mean()), len(torch.cat(real)))
         return clearly_lower((1 + _MIN_LOSS_FROM_WRONG_PARENTS) * torch.cat(real), torch.cat(moved), 1.0)
+
+    def _find_parents_that_act_by_gain(self, rows: Rows) -> None:
+        """Those whose effect on the mean is mostly the gain's, and that the flow hardly uses."""
+        effects, features = self.effects, self.features(rows.parents, len(rows))
+        standard = effects.remove(self.scaling(rows.value), features)
+
+        def loss(features: Tensor) -> Tensor:
+            return self.flow.loss(standard, self.condition(features), torch_generator(0)).mean()
+
+        is_hidden, baseline = features.new_zeros(features.shape[1], dtype=torch.bool), loss(features)
+        for position, (name, values) in enumerate(rows.parents.items()):
+            swapped = self.features(rows.parents | {name: values.roll(len(rows) // 3, 0)}, len(rows))
+            left = (effects.mean(swapped) - effects.mean(features)).norm()
+            whole = (effects.expected(swapped) - effects.expected(features)).norm()
+            if left < whole / 2 and loss(swapped) < (1 + _MIN_LOSS_FROM_WRONG_PARENTS) * baseline:
+                self.acts_by_gain[position] = True
+                is_hidden |= (swapped != features).any(0)
+        if self.acts_by_gain.all():
+            self.flow_edits.fill_(False)
+        elif is_hidden.any():
+            centred = (features - features.mean(0)).double().cpu()
+            following = least_squares(centred * ~is_hidden.cpu(), centred).to(features)
+            self.visible_step.copy_(following.where(is_hidden, self.visible_step))
 
     def _calibrate_guidance(self, held_out: Rows, budget: Budget) -> None:
         """As much as makes edits read, on average, like real cases with their new parents."""

@@ -1,6 +1,7 @@
 """What the parents do to every case, learned directly and taken out before a network sees it."""
 
 import math
+from dataclasses import replace
 from typing import ClassVar
 
 import torch
@@ -11,19 +12,21 @@ from elsewise.data.kinds import Kind
 from elsewise.data.rows import Rows
 from elsewise.mechanisms.array.deformation import Deformation
 from elsewise.mechanisms.array.predictor import training_steps
-from elsewise.networks.encoders import ArrayScaling, hidden_matrices
+from elsewise.networks.encoders import ArrayScaling
 from elsewise.networks.features import ParentFeatures
 from elsewise.networks.fields import GainField, MeanImage
 from elsewise.networks.grids import per_row, white_noise
 from elsewise.networks.least_squares import least_squares, with_intercept
 from elsewise.training.budget import Budget
-from elsewise.training.stage import Stage
+from elsewise.training.stage import Stage, clearly_lower
 
 _VALUES_FOR_STATISTICS, _VALUES_TO_REGISTER = 2**23, 2**25
 _MAX_CASES_TO_REGISTER = 600
+_PATTERN_PIXELS = 512
 _NEIGHBOURS = 4
 _MAX_NUGGET = 0.25
-_MIN_NATS_FROM_GAIN = 0.01
+# What no gain, an overall one and a field must each earn, in nats a pixel.
+_GAIN_PRICES = (0.0, 0.01, 0.035)
 
 
 class Effects(nn.Module):
@@ -120,7 +123,7 @@ class ImageEffects(Effects):
         is_determined: Whether the parents all but fix the image.
     """
 
-    parts: ClassVar[frozenset[str]] = frozenset({"mean", "gain", "deformation"})
+    parts: ClassVar[frozenset[str]] = frozenset({"mean", "pattern", "gain", "deformation"})
     is_determined: Tensor
 
     def __init__(self, scaling: ArrayScaling, features: ParentFeatures, may_deform: bool) -> None:
@@ -138,7 +141,8 @@ class ImageEffects(Effects):
     def describe(self) -> list[str]:
         if self.deforms:
             return ["deformation"]
-        return ["mean", "gain"] if self.gain.strengths.any() else ["mean"]
+        mean = "moving mean" if self.mean_image.moves else "mean"
+        return [mean, "gain"] if self.gain.strengths.any() else [mean]
 
     def start(self, train: Rows, budget: Budget) -> None:
         if not self._inputs[1].plain_size:
@@ -150,19 +154,15 @@ class ImageEffects(Effects):
             self.deformation.fit(*self._scaled_and_plain(rows), budget.part("registration", 0.4))
         if "mean" in self.parts:
             scaled, _ = self._scaled_and_plain(self._sample(train))
-            self.mean_image.start(scaled.mean(0, keepdim=True), bool(self.is_determined))
+            self.mean_image.average.copy_(scaled.mean(0, keepdim=True))
+            self.mean_image.dense.detail.fill_(self.is_determined)
 
     def stages(self, rows: int) -> list[Stage]:
         if self.deforms or not self._inputs[1].plain_size:
             return []
         stages = []
         if "mean" in self.parts:
-            epochs, share = (150, 4.0) if self.is_determined else (8, 0.07)
-            matrices = hidden_matrices(self.mean_image.body)
-            steps = training_steps(rows, epochs)
-            stages.append(
-                Stage(self._mean_loss, self.mean_image, steps, 64, 2e-3, matrices, share, heavy=True, name="mean")
-            )
+            stages += self._mean_stages(rows)
         if "gain" in self.parts and not self.is_determined:
             stages.append(
                 Stage(
@@ -232,6 +232,53 @@ class ImageEffects(Effects):
         black = self._black()
         return torch.addcmul(black, images - black, (power * self.gain.chosen(plain)).exp())
 
+    def _mean_stages(self, rows: int) -> list[Stage]:
+        """The moving pattern gets a short trial, and goes on only if it wins."""
+        epochs, share = (150, 4.0) if self.is_determined else (8, 0.05)
+        dense, steps = self.mean_image.dense, training_steps(rows, epochs)
+        stages = [Stage(self._mean_loss, dense, steps, 64, 3e-3, share=share, heavy=True, name="mean")]
+        if "pattern" not in self.parts:
+            return stages
+        trial = Stage(
+            self._pattern_loss,
+            self.mean_image.pattern,
+            training_steps(rows, 2),
+            32,
+            1e-2,
+            share=0.025,
+            heavy=True,
+            conclude=self._choose_mean,
+            name="pattern trial",
+        )
+        longer = replace(
+            trial,
+            steps=training_steps(rows, 8),
+            share=0.07,
+            conclude=None,
+            name="pattern",
+            only_if=lambda: bool(self.mean_image.moves),
+        )
+        return [*stages, trial, longer]
+
+    def _pattern_loss(self, rows: Rows) -> Tensor:
+        """On a few pixels of each image, since every pixel teaches the same weights."""
+        scaled, plain = self._scaled_and_plain(rows)
+        scaled, behind = scaled.flatten(2), self.mean_image.average.flatten(2)
+        count = min(scaled.shape[2], _PATTERN_PIXELS)
+        pixels = torch.randint(scaled.shape[2], (count,), generator=rows.generator).to(plain.device)
+        drawn = self.mean_image.pattern(plain, behind[..., pixels], pixels)
+        return (drawn - scaled[..., pixels]).square().flatten(1).mean(1)
+
+    def _choose_mean(self, held_out: Rows, budget: Budget) -> None:
+        scaled, plain = self._scaled_and_plain(self._sample(held_out, 2**20).at_most(500))
+        errors = []
+        for moves in (False, True):
+            self.mean_image.moves.fill_(moves)
+            errors.append((self.mean_image(plain) - scaled).square().flatten(1).mean(1))
+        print("means", [float(e.mean()) for e in errors])
+        # The pattern is slower to draw, so it must be clearly better.
+        self.mean_image.moves.fill_(clearly_lower(errors[1], 0.98 * errors[0]))
+
     def _mean_loss(self, rows: Rows) -> Tensor:
         scaled, plain = self._scaled_and_plain(rows)
         # Absolute error keeps edges sharp, but only the squared error gives a mean.
@@ -249,11 +296,11 @@ class ImageEffects(Effects):
         leftover, costs = scaled - self.mean_image(plain), []
         self.gain.centre_on(plain)
         choices = plain.new_tensor([[0, 0], [1, 0], [1, 1]])
-        for rank, strengths in enumerate(choices):
+        for strengths, price in zip(choices, _GAIN_PRICES, strict=True):
             self.gain.strengths.copy_(strengths)
             variance = (leftover / self.gain.chosen(plain).exp()).square().mean(0)
-            costs.append(float((variance + 1e-3).log().mean() / 2) + rank * _MIN_NATS_FROM_GAIN)
-        import os; print("gain costs", costs); costs[int(os.environ.get("GAIN", costs.index(min(costs))))] = -99
+            costs.append(float((variance + 1e-3).log().mean() / 2) + price)
+        print("gain costs", costs)
         self.gain.strengths.copy_(choices[costs.index(min(costs))])
 
     def _parents_fix_the_image(self, rows: Rows) -> bool:
