@@ -9,9 +9,15 @@ from elsewise.io.model_file import Saved, read_saved
 
 if TYPE_CHECKING:
     from elsewise.mechanisms import Mechanism
+    from elsewise.training.devices import Device
 
 
-def load(path: str | Path, mechanisms: "Mapping[str, Mechanism] | None" = None) -> Any:
+def load(
+    path: str | Path,
+    mechanisms: "Mapping[str, Mechanism] | None" = None,
+    *,
+    device: "Device" = "auto",
+) -> Any:
     """Open a saved model or posterior, from this release or any earlier one.
 
     Args:
@@ -19,6 +25,7 @@ def load(path: str | Path, mechanisms: "Mapping[str, Mechanism] | None" = None) 
         mechanisms: Name to a mechanism, for each variable whose mechanism is code that a file
             cannot hold: a `Function`, an `AdditiveNoise`, or a subclass that is not registered.
             It must have the saved settings, and give the saved answers.
+        device: Where its networks answer, as in `SCM.fit`. It need not be where they trained.
 
     Returns:
         An object of the class that was saved.
@@ -31,7 +38,7 @@ def load(path: str | Path, mechanisms: "Mapping[str, Mechanism] | None" = None) 
     if saved.description.get("type") == "Checkpoint":
         raise InputError(f"{path} is the checkpoint of a fit. Repeat that fit to get its model.")
     try:
-        return _restored(saved, mechanisms or {})
+        return _restored(saved, mechanisms or {}, device)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
@@ -40,24 +47,30 @@ def load(path: str | Path, mechanisms: "Mapping[str, Mechanism] | None" = None) 
         ) from error
 
 
-def _restored(saved: Saved, mechanisms: "Mapping[str, Mechanism]") -> Any:
+def _restored(saved: Saved, mechanisms: "Mapping[str, Mechanism]", device: "Device") -> Any:
     """Imports wait until the file is known to be good, and a posterior over graphs needs few."""
     type_name = saved.description["type"]
-    # A user's subclass of SCM is saved under its own name.
-    if type_name not in ("GraphPosterior", "LatentPosterior", "LatentModel"):
-        from elsewise.scm.averaged import AveragedModel
-        from elsewise.scm.saving import state_from_saved
-        from elsewise.scm.scm import SCM
-
-        state = state_from_saved(saved, mechanisms)
-        return AveragedModel(state) if type_name == "AveragedModel" else SCM.from_state(state)
-    if mechanisms:
+    if mechanisms and type_name in ("GraphPosterior", "LatentPosterior", "LatentModel"):
         raise InputError(f"A {type_name} has no mechanism of yours, so leave mechanisms= out.")
     if type_name == "GraphPosterior":
         from elsewise.discovery.posterior import GraphPosterior
 
+        if device != "auto":
+            raise InputError("A GraphPosterior has no networks. Give device= to its `fit` instead.")
         return GraphPosterior.from_saved(saved)
-    from elsewise.latent.model import LatentModel
-    from elsewise.latent.posterior import LatentPosterior
+    from elsewise.training.devices import resolved_device
 
-    return (LatentModel if type_name == "LatentModel" else LatentPosterior).from_saved(saved)
+    device = resolved_device(device)
+    if type_name in ("LatentPosterior", "LatentModel"):
+        from elsewise.latent.model import LatentModel
+        from elsewise.latent.posterior import LatentPosterior
+
+        cls = LatentModel if type_name == "LatentModel" else LatentPosterior
+        return cls.from_saved(saved, device)
+    from elsewise.scm.averaged import AveragedModel
+    from elsewise.scm.saving import state_from_saved
+    from elsewise.scm.scm import SCM
+
+    # A user's subclass of SCM is saved under its own name.
+    state = state_from_saved(saved, mechanisms, device)
+    return AveragedModel(state) if type_name == "AveragedModel" else SCM.from_state(state)

@@ -120,7 +120,7 @@ def test_a_stage_stops_at_its_deadline(monkeypatch):
     [("32-true", torch.float32), ("bf16-mixed", torch.bfloat16), ("16-mixed", torch.float16)],
 )
 def test_each_precision_trains_and_leaves_float32_weights(precision, dtype, monkeypatch):
-    monkeypatch.setattr("elsewise.training.distributed.best_precision", lambda: precision)
+    monkeypatch.setattr("elsewise.training.distributed.best_precision", lambda _: precision)
     # Fabric keeps float16 for GPUs, so it is handed the plugin for it.
     if dtype == torch.float16:
         plugin = MixedPrecision(precision, "cpu", torch.amp.GradScaler("cpu"))

@@ -26,6 +26,8 @@ from elsewise.randomness import building_layers
 from elsewise.scm.engine.worlds import World
 from elsewise.scm.model import CausalModel
 from elsewise.training.budget import Budget
+from elsewise.training.cores import sharing_cores
+from elsewise.training.distributed import Workers
 from elsewise.training.trainer import Trainer
 
 _MIN_ROWS, _MAX_TESTED = 60, 200
@@ -44,6 +46,7 @@ class ArrayChecks:
     examples: list[tuple[str, np.ndarray]] = field(default_factory=list)
 
 
+@sharing_cores()
 def check_array(
     model: CausalModel, data: Dataset, seen: World, name: str, generator: torch.Generator
 ) -> ArrayChecks:
@@ -126,7 +129,8 @@ def _effectiveness(
         judge = Predictor(mechanism.kind, targets)
     held_out = len(real) // 8
     judge.start(real)
-    Trainer().run(
+    device = model.state.device
+    Trainer(Workers(device=device)).run(
         judge,
         f"a judge for {name}",
         [judge.stage(len(real))],
@@ -134,10 +138,11 @@ def _effectiveness(
         real[:held_out],
         Budget(),
     )
+    judge.to(device)
 
     @torch.no_grad()
     def miss(images: Tensor, parent: str, wanted: Tensor) -> float:
-        reading = judge.best_guesses(judge(images))[parent]
+        reading = judge.best_guesses(judge(images.to(device)))[parent].cpu()
         return float(
             (reading != wanted).double().mean()
             if isinstance(targets[parent], Categorical)

@@ -21,6 +21,7 @@ DataPath = Annotated[
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by `fit`.")]
 Seed = Annotated[int, typer.Option(help="Seeds every random choice.")]
 TimeLimit = Annotated[float | None, typer.Option(help="A ceiling on fitting, in seconds.")]
+DeviceName = Annotated[str, typer.Option(help="For networks: auto, cpu, cuda, cuda:1 and so on.")]
 
 
 @dataclass

@@ -9,6 +9,7 @@ import elsewise as ew
 from elsewise.cli.arguments import (
     DataOptions,
     DataPath,
+    DeviceName,
     ModelPath,
     Seed,
     with_data_options,
@@ -23,6 +24,7 @@ def check(
     data: DataPath,
     out: Annotated[Path | None, typer.Option(help="The HTML report to write.")] = None,
     seed: Seed = 0,
+    device: DeviceName = "auto",
 ) -> None:
     """Test a model on rows that it was not fitted on.
 
@@ -32,7 +34,7 @@ def check(
     check_data(data)
     if out is not None:
         check_output(out, model, data)
-    fitted = load_model(model)
+    fitted = load_model(model, device)
     report = ew.check(fitted, data_options.cases_for(fitted, data), seed=seed)
     if out is None:
         print_result(report)

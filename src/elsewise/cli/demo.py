@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from elsewise.cli.arguments import DeviceName
 from elsewise.errors import check_known
 from elsewise.io.files import check_writable
 
@@ -15,6 +16,7 @@ def demo(
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("elsewise-demo"),
     time_limit: Annotated[float, typer.Option(help="A ceiling on fitting, in seconds.")] = 170,
     rows: Annotated[int, typer.Option(min=50, help="How many images to train on.")] = 4800,
+    device: DeviceName = "auto",
 ) -> None:
     """Make digit images, fit a model, and write it with a page of counterfactuals.
 
@@ -23,5 +25,5 @@ def demo(
     check_known([which], ("digits", "latent"), "the demos")
     out.mkdir(parents=True, exist_ok=True)
     check_writable(out / f"{which}.html")
-    page = importlib.import_module(f"elsewise.demo.{which}").run(out, time_limit, rows)
+    page = importlib.import_module(f"elsewise.demo.{which}").run(out, time_limit, rows, device)
     typer.echo(f"Open {page}")

@@ -9,6 +9,7 @@ import elsewise as ew
 from elsewise.cli.arguments import (
     DataOptions,
     DataPath,
+    DeviceName,
     Seed,
     TimeLimit,
     with_data_options,
@@ -55,6 +56,7 @@ def discover(
     mixing: Annotated[str, typer.Option(help="With --latent: auto, linear or neural.")] = "auto",
     time_limit: TimeLimit = None,
     seed: Seed = 0,
+    device: DeviceName = "auto",
 ) -> None:
     """Find the probable causal graphs.
 
@@ -70,6 +72,8 @@ def discover(
         )
     if not latent and (mixing != "auto" or time_limit is not None):
         raise InputError("--mixing and --time-limit apply only with --latent.")
+    if not latent and device != "auto":
+        raise InputError("--device applies only with --latent.")
 
     from elsewise.cli.parsing import parse_tiers
     from elsewise.io.experiment_files import read_experiments
@@ -89,6 +93,7 @@ def discover(
             values=values,
             mixing=mixing,
             time_limit=time_limit,
+            device=device,
             **shared,
         )
     else:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from elsewise.cli.arguments import DataOptions, DataPath, ModelPath, with_data_options
+from elsewise.cli.arguments import DataOptions, DataPath, DeviceName, ModelPath, with_data_options
 from elsewise.cli.files import check_data, check_model, load_model
 from elsewise.extras import require
 
@@ -16,6 +16,7 @@ def explore(
     model: ModelPath,
     data: DataPath,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8642,
+    device: DeviceName = "auto",
 ) -> None:
     """Serve a page, on this machine only, that changes a case of DATA as you move sliders.
 
@@ -28,7 +29,7 @@ def explore(
     from elsewise.explorer.server import serve
     from elsewise.explorer.session import Session
 
-    fitted = load_model(model)
+    fitted = load_model(model, device)
     session = Session(fitted, data_options.cases_for(fitted, data), model.name)
     with contextlib.suppress(KeyboardInterrupt):
         serve(session, port, lambda address: typer.echo(f"Open {address} (Ctrl-C stops it)"))

@@ -28,8 +28,8 @@ def check_output(out: Path, *inputs: Path, is_folder: bool = False) -> None:
         check_writable(out)
 
 
-def load_model(path: Path) -> Any:
-    loaded = ew.load(path)
+def load_model(path: Path, device: str) -> Any:
+    loaded = ew.load(path, device=device)
     if type(loaded) is ew.GraphPosterior:
         raise InputError(
             f"{path} holds graphs, not a fitted model. Run: elsewise fit DATA --graph {path} "

@@ -10,6 +10,7 @@ import elsewise as ew
 from elsewise.cli.arguments import (
     DataOptions,
     DataPath,
+    DeviceName,
     Seed,
     TimeLimit,
     with_data_options,
@@ -35,6 +36,7 @@ def fit(
     groups: Annotated[str | None, typer.Option(help="A column whose rows stay together.")] = None,
     steps: Annotated[int | None, typer.Option(help="Training steps for each image.")] = None,
     seed: Seed = 0,
+    device: DeviceName = "auto",
 ) -> None:
     """Fit a structural causal model. If it is interrupted, the same command resumes it.
 
@@ -62,6 +64,7 @@ def fit(
         "groups": groups,
         "steps": steps,
         "checkpoint": checkpoint,
+        "device": device,
     }
     if is_posterior:
         model: Any = _load_posterior(graph).fit(rows, **options)
@@ -71,7 +74,7 @@ def fit(
     from elsewise.training.distributed import Workers
 
     # Under torchrun all processes hold the same model, and the first one writes it.
-    if Workers.launched().rank == 0:
+    if Workers.launched(device).rank == 0:
         model.save(out)
         checkpoint.unlink(missing_ok=True)
         print_result(model, out)

@@ -8,6 +8,7 @@ import typer
 from elsewise.cli.arguments import (
     DataOptions,
     DataPath,
+    DeviceName,
     ModelPath,
     Seed,
     with_data_options,
@@ -26,6 +27,7 @@ def whatif(
         Path | None, typer.Option(help="A .csv, .tsv or .npz file, or a folder for images.")
     ] = None,
     seed: Seed = 0,
+    device: DeviceName = "auto",
 ) -> None:
     """Say what each row of DATA would have been. Without --out, prints CSV.
 
@@ -41,7 +43,7 @@ def whatif(
     from elsewise.io.tables import table_text
     from elsewise.io.writers import check_destination, write_dataset
 
-    fitted = load_model(model)
+    fitted = load_model(model, device)
     settings = parse_settings(do, fitted.kinds)
     arrays = {name: kind for name, kind in fitted.kinds.items() if kind.is_array}
     if out is not None:

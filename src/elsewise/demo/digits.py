@@ -22,12 +22,12 @@ GRAPH = "thickness -> intensity; thickness, intensity, digit -> image"
 SHOWN = 10
 
 
-def run(folder: Path, time_limit: float, rows: int) -> Path:
+def run(folder: Path, time_limit: float, rows: int, device: str = "auto") -> Path:
     """Returns the page's path."""
     folder.mkdir(parents=True, exist_ok=True)
     train_cases, test_cases = Digits.split(MORPHO_MNIST, rows, min(200, rows))
     train, test = train_cases.render(), test_cases.render()
-    model = SCM(GRAPH).fit(train, time_limit=time_limit)
+    model = SCM(GRAPH).fit(train, time_limit=time_limit, device=device)
     model.save(folder / "digits.safetensors")
     write_dataset(test, folder / "digits.npz")
     sampled = model.sample(min(rows, 1000))

@@ -20,14 +20,18 @@ GRAPH = "thickness -> intensity, slant; slant -> shift"
 _CAPTIONS = {"thickness": "All three of its effects follow.", "slant": "Only shift follows."}
 
 
-def run(folder: Path, time_limit: float, rows: int) -> Path:
+def run(folder: Path, time_limit: float, rows: int, device: str = "auto") -> Path:
     """Returns the page's path."""
     folder.mkdir(parents=True, exist_ok=True)
     train_cases, test_cases = Digits.split(pen_scm(GRAPH), rows, min(200, rows))
     settings = pen_settings(rows)
     train, test, values = train_cases.render(settings), test_cases.render(), pd.DataFrame(settings)
     hidden = discover_latent(
-        train["image"], intervened=values.notna(), values=values, time_limit=time_limit
+        train["image"],
+        intervened=values.notna(),
+        values=values,
+        time_limit=time_limit,
+        device=device,
     )
     hidden.save(folder / "latent.safetensors")
     np.savez_compressed(

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from elsewise.mechanisms import Mechanism
     from elsewise.scm.averaged import AveragedModel
+    from elsewise.training.devices import Device
 
 # Over all the graphs of one call. A networkx node takes about 500 bytes.
 _MAX_SAMPLED_NODES = 5_000_000
@@ -195,6 +196,7 @@ class GraphPosterior:
         groups: str | None = None,
         steps: int | StepsTaken | None = None,
         checkpoint: str | Path | None = None,
+        device: "Device" = "auto",
     ) -> "AveragedModel":
         """Fit a model whose draws range over plausible graphs, and over their parameters.
 
@@ -211,6 +213,7 @@ class GraphPosterior:
             groups: A column whose rows belong together, and are held out and resampled together.
             steps: The number of training steps, as in `SCM.fit`.
             checkpoint: A file that keeps the fit's progress, so that the same call resumes it.
+            device: Where networks train and answer, as in `SCM.fit`.
 
         Returns:
             A model with the queries of a fitted `SCM`.
@@ -222,8 +225,10 @@ class GraphPosterior:
         """
         from elsewise.scm.averaged import AveragedModel
         from elsewise.scm.fitting import FitOptions
+        from elsewise.training.distributed import Workers
 
-        options = FitOptions(seed, Budget.starting_now(time_limit, steps), groups, checkpoint)
+        budget = Budget.starting_now(time_limit, steps)
+        options = FitOptions(seed, budget, groups, checkpoint, Workers.launched(device))
         check_count(graphs, "graphs", maximum=_MAX_FITTED_GRAPHS)
         plausible = [self.best(), *self.sample_graphs(graphs, seed)[1:]]
         return AveragedModel.fitted(

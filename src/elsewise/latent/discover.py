@@ -30,6 +30,7 @@ from elsewise.randomness import numpy_generator
 from elsewise.scm.averaged import AveragedModel
 from elsewise.scm.fitting import FitOptions
 from elsewise.training.budget import Budget
+from elsewise.training.devices import Device, resolved_device
 from elsewise.training.distributed import Workers
 
 
@@ -43,6 +44,7 @@ def discover_latent(
     seed: int = 0,
     time_limit: float | None = None,
     score: str = "auto",
+    device: Device = "auto",
 ) -> LatentPosterior:
     """The posterior over graphs of variables that show only through `x`.
 
@@ -57,6 +59,7 @@ def discover_latent(
         time_limit: A ceiling in seconds on the networks: the encoder and the generator of x.
             Decoder BCD takes a number of steps instead, and refuses it.
         score: "linear", "nonlinear" or "auto", as in `discover`.
+        device: Where the encoder and the generator of x train and answer, as in `SCM.fit`.
 
     Returns:
         A `LatentPosterior`. It has all that a `GraphPosterior` has, and can also encode
@@ -69,6 +72,8 @@ def discover_latent(
     [('z0', 'z1'), ('z1', 'z2')]
     """
     budget, generator = Budget.starting_now(time_limit), numpy_generator(seed)
+    # Alone even under torchrun: the other processes may never ask for the model.
+    workers = Workers(device=resolved_device(device))
     check_known([mixing], ("auto", "linear", "neural"), "the mixings")
     check_known([score], SCORES, "the scores")
     if method == "decoder-bcd":
@@ -81,7 +86,7 @@ def discover_latent(
             recovery, structure = _by_decoder_bcd(experiments, method, seed, generator)
             z = recovery.encoder(experiments.x)
         else:
-            recovery = recover(experiments, mixing, seed, budget, generator)
+            recovery = recover(experiments, mixing, seed, budget, generator, workers)
             z = recovery.encoder(experiments.x)
             is_exact = ~np.isnan(experiments.values) & recovery.has_units
             completed = np.where(is_exact, experiments.values, z)
@@ -113,7 +118,15 @@ def discover_latent(
             hidden=hidden,
             quality=recovery.quality,
             make_model=partial(
-                _fit_model, experiments, z, structure, hidden, recovery.is_encoded, seed, seconds
+                _fit_model,
+                experiments,
+                z,
+                structure,
+                hidden,
+                recovery.is_encoded,
+                seed,
+                seconds,
+                workers,
             ),
         )
         if fits_now:
@@ -176,6 +189,7 @@ def _fit_model(
     is_encoded: np.ndarray,
     seed: int,
     time_limit: float | None,
+    workers: Workers,
 ) -> LatentModel:
     names = [experiments.names[node] for node in np.flatnonzero(is_encoded)]
     observation = experiments.observation
@@ -191,10 +205,10 @@ def _fit_model(
     graphs = []
     for adjacency in structure.working[:, is_encoded][:, :, is_encoded]:
         graphs.append(nx.relabel_nodes(nx.DiGraph(adjacency), dict(enumerate(names))))
+        graphs[-1].add_node(observation)  # It has no edge if no variable was identified.
         graphs[-1].add_edges_from((name, observation) for name in names)
     chosen = {observation: LinearGaussian()} if hidden.encoder.network is None else {}
-    # Alone even under torchrun: the other processes may never ask for the model.
-    options = FitOptions(seed, Budget.starting_now(time_limit), workers=Workers())
+    options = FitOptions(seed, Budget.starting_now(time_limit), workers=workers)
     model = AveragedModel.fitted(
         graphs, data, chosen, names if structure.score == "linear" else [], options
     )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import missing_rows
@@ -62,11 +63,11 @@ class Hidden:
         return saved
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "Hidden":
+    def from_saved(cls, saved: Saved, device: torch.device) -> "Hidden":
         about = saved.description
         return cls(
             about["names"],
-            Encoder.from_saved(saved),
+            Encoder.from_saved(saved, device),
             np.array(about["identified"]),
             np.array(about["has_units"]),
         )
@@ -105,5 +106,6 @@ class LatentModel(CausalModel):
         return saved
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "LatentModel":
-        return cls(state_from_saved(saved, {}), Hidden.from_saved(saved.part("hidden")))
+    def from_saved(cls, saved: Saved, device: torch.device) -> "LatentModel":
+        hidden = Hidden.from_saved(saved.part("hidden"), device)
+        return cls(state_from_saved(saved, {}, device), hidden)

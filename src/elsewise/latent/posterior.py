@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from elsewise.data.dataset import Dataset
 from elsewise.discovery.posterior import GraphPosterior
 from elsewise.io.model_file import Saved
 from elsewise.latent.model import Hidden, LatentModel
 from elsewise.scm.engine.interventions import Do
+from elsewise.training.devices import CPU
 
 
 class LatentPosterior(GraphPosterior):
@@ -167,8 +169,8 @@ class LatentPosterior(GraphPosterior):
         return saved
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "LatentPosterior":
-        model = LatentModel.from_saved(saved.part("model"))
+    def from_saved(cls, saved: Saved, device: torch.device = CPU) -> "LatentPosterior":
+        model = LatentModel.from_saved(saved.part("model"), device)
         return cls(
             *cls._parts(saved),
             hidden=model.hidden,

@@ -5,15 +5,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
+from torch import Tensor, nn
 
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Rows
+from elsewise.mechanisms.array.base import ArrayMechanism
 from elsewise.mechanisms.base import Mechanism
 from elsewise.mechanisms.registry import is_built_in
+from elsewise.networks.features import ParentFeatures
 from elsewise.randomness import as_global, building_layers
 from elsewise.training.budget import Budget
 from elsewise.training.checkpoint import prefixed
-from elsewise.training.distributed import best_device
+from elsewise.training.devices import CPU
 from elsewise.training.trainer import Trainer
 
 _SECONDS_TO_FINISH = 2.0
@@ -58,7 +61,7 @@ def fit_mechanism(
         trainer.workers.align(mechanism)
         state = prefixed("fitted", mechanism.state_dict())
         trainer.checkpoint.put(key, state, at_once=mechanism.is_heavy)
-    make_ready(mechanism)
+    make_ready(mechanism, trainer.workers.device)
 
 
 def can_refit(mechanism: Mechanism) -> bool:
@@ -70,11 +73,29 @@ def refit_mechanism(mechanism: Mechanism, rows: Rows, generator: torch.Generator
         mechanism.refit(replace(rows, generator=source))
 
 
-def make_ready(mechanism: Mechanism) -> None:
-    """For queries."""
+def make_ready(mechanism: Mechanism, device: torch.device) -> None:
+    """For queries, which give a mechanism tensors on the CPU and want the same back."""
     mechanism.eval().zero_grad()
-    if mechanism.kind.is_array and mechanism.is_heavy:
-        mechanism.to(best_device())
+    if device == CPU:
+        return
+    if isinstance(mechanism, ArrayMechanism):
+        mechanism.to(device)
+        return
+    # Any other computes on the CPU, apart from the encoders of its parents.
+    for module in mechanism.modules():
+        if isinstance(module, ParentFeatures):
+            for encoder in module.encoders.to(device):
+                encoder.register_forward_pre_hook(_inputs_to_device)
+                encoder.register_forward_hook(_output_to_cpu)
+
+
+def _inputs_to_device(encoder: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    device = next(encoder.parameters()).device
+    return tuple(tensor.to(device) for tensor in inputs)
+
+
+def _output_to_cpu(encoder: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    return output.cpu()
 
 
 @contextmanager

@@ -35,6 +35,8 @@ from elsewise.scm.engine.support import Support
 from elsewise.scm.state import Family, Fitted, ModelState, families_of
 from elsewise.training.budget import Budget
 from elsewise.training.checkpoint import Checkpoint
+from elsewise.training.cores import sharing_cores
+from elsewise.training.devices import CPU
 from elsewise.training.distributed import Workers
 from elsewise.training.splits import Splitter
 from elsewise.training.trainer import Trainer
@@ -77,13 +79,20 @@ def checked_choices(
 
 
 def built_for(
-    template: Mechanism | None, family: Family, kinds: Mapping[str, Kind], seed: int = 0
+    template: Mechanism | None,
+    family: Family,
+    kinds: Mapping[str, Kind],
+    seed: int = 0,
+    device: torch.device = CPU,
 ) -> Mechanism:
     kind, parents = kinds[family.name], {name: kinds[name] for name in family.parents}
     template = default_mechanism(kind) if template is None else template
+    if for_device := getattr(template, "for_device", None):
+        template = for_device(device)
     return built(template, family.name, kind, parents, torch_generator(seed, family, "build"))
 
 
+@sharing_cores()
 @torch.inference_mode(False)
 def fit_model(
     data: Dataset,
@@ -102,6 +111,7 @@ def fit_model(
             message = "steps has no effect: it is for networks that make or read images or vectors."
             warn(OptionWarning(message))
     state = ModelState(kinds, list(graphs), fitted, steps_taken=options.budget.record)
+    state.device = options.workers.device
     state.note_training_rows(data)
     state.diagnostics = tuple(diagnostics)
     return state
@@ -116,12 +126,13 @@ class _Fit:
         options: FitOptions,
     ) -> None:
         self.kinds, self.plans, self.seed = kinds, plans, options.seed
+        self.device = options.workers.device
         codes = {name: kind.encode(name, data[name]) for name, kind in kinds.items()}
         self.splitter = Splitter(data, options.groups, options.seed)
         self.rows = _usable_rows(data, codes, plans)
         self.firsts: dict[Family, Mechanism] = {}
         for family, (template, _) in plans.items():
-            self.firsts[family] = built_for(template, family, kinds, derived_seed(self.seed, 0))
+            self.firsts[family] = self._built(template, family, 0)
             self.firsts[family].check_rows(self.rows[family][:])
         self.replicates: dict[Family, list[Mechanism]] = {family: [] for family in plans}
         self.positions = {family: position for position, family in enumerate(plans)}
@@ -143,6 +154,8 @@ class _Fit:
         supports = {
             family: Support.of(rows, self.kinds, self.seed) for family, rows in self.rows.items()
         }
+        if heavy:
+            self.trainer.workers.warm_up()
         light_budget = self.budget.part(share=len(light) / (len(light) + _HEAVY_SHARE * len(heavy)))
         with progress_bar("Fitting mechanisms") as report:
             for family in light:
@@ -185,7 +198,7 @@ class _Fit:
         else:
             mechanism, (train, held_out) = first, self.splitter.split(rows, first.is_heavy)
             if member:
-                mechanism = built_for(first, family, self.kinds, derived_seed(self.seed, member))
+                mechanism = self._built(first, family, member)
                 train = self.splitter.resample(train, member)
             if member and not first.is_heavy:
                 # A closed-form fit may use these rows too.
@@ -193,6 +206,9 @@ class _Fit:
             key = f"{self.positions[family]}.{member}"
             fit_mechanism(mechanism, train, held_out, generator, budget, self.trainer, key)
         self.replicates[family].append(mechanism)
+
+    def _built(self, template: Mechanism | None, family: Family, member: int) -> Mechanism:
+        return built_for(template, family, self.kinds, derived_seed(self.seed, member), self.device)
 
     def _label(self, family: Family, member: int) -> str:
         label = family.name

@@ -34,6 +34,7 @@ from elsewise.scm.fitting import checked_choices
 from elsewise.scm.probes import Probe
 from elsewise.scm.state import Family, Fitted, ModelState
 from elsewise.training.budget import StepsTaken
+from elsewise.training.devices import CPU
 
 Entry = dict[str, Any]
 
@@ -48,7 +49,7 @@ def state_to_saved(state: ModelState, type_name: str) -> Saved:
         is_ours = is_built_in(type(fitted.replicates[0])) and not holds_code(entry["settings"])
         if not is_ours and (probe := Probe.of(state, family)):
             parts["probe"] = probe.to_tensors()
-            _warn_of_unsaved_state(fitted, probe)
+            _warn_of_unsaved_state(fitted, probe, state.device)
         for part, tensors in parts.items():
             arrays |= {
                 f"{position}/{part}/{key}": tensors[key].numpy(force=True) for key in tensors
@@ -66,7 +67,9 @@ def state_to_saved(state: ModelState, type_name: str) -> Saved:
     return Saved(description, arrays)
 
 
-def state_from_saved(saved: Saved, given: Mapping[str, Mechanism]) -> ModelState:
+def state_from_saved(
+    saved: Saved, given: Mapping[str, Mechanism], device: torch.device = CPU
+) -> ModelState:
     description = saved.description
     kinds = {name: Kind.from_json(kind) for name, kind in description["kinds"].items()}
     # Format 1 had no versions, and knew only the first of each mechanism.
@@ -86,7 +89,7 @@ def state_from_saved(saved: Saved, given: Mapping[str, Mechanism]) -> ModelState
         for member in range(entry["replicates"]):
             member_weights = {key: stack[member].clone() for key, stack in weights.items()}
             template, member_weights = _template(entry, member_weights, given.get(family.name))
-            replicates.append(_restored(template, family, kinds, member_weights))
+            replicates.append(_restored(template, family, kinds, member_weights, device))
         if probe and _is_saved_version(entry, replicates[0]):
             _check_probe(Probe.from_tensors(probe), replicates)
         fitted[family] = Fitted(
@@ -108,6 +111,7 @@ def state_from_saved(saved: Saved, given: Mapping[str, Mechanism]) -> ModelState
         saved.arrays["fingerprints"],
         steps_taken and StepsTaken(**steps_taken),
         diagnostics_from_json(description.get("diagnostics", ())),
+        device,
     )
 
 
@@ -162,6 +166,10 @@ def _template(entry: Entry, weights: Weights, given: Mechanism | None) -> tuple[
     if given is None:
         return constructed(cls, settings), weights
     actual = constructor_settings(given)
+    if hasattr(given, "for_device"):
+        # The device of the fit decided what was left open.
+        actual |= {name: settings.get(name) for name in actual if actual[name] is None}
+        given = constructed(cls, actual)
     if "class" not in entry and entry["mechanism"] is None and actual:
         message = (
             f"This file predates saved settings, so nothing can confirm that the mechanism given "
@@ -178,7 +186,11 @@ def _template(entry: Entry, weights: Weights, given: Mechanism | None) -> tuple[
 
 
 def _restored(
-    template: Mechanism, family: Family, kinds: Mapping[str, Kind], weights: Weights
+    template: Mechanism,
+    family: Family,
+    kinds: Mapping[str, Kind],
+    weights: Weights,
+    device: torch.device,
 ) -> Mechanism:
     parents = {name: kinds[name] for name in family.parents}
     mechanism = built(template, family.name, kinds[family.name], parents, torch_generator(0))
@@ -189,7 +201,7 @@ def _restored(
             f"The weights saved for {family.name!r} do not suit {type(mechanism).__name__}. Give "
             f"the mechanism that was fitted, or register a new version with `migrate`. ({error})"
         ) from error
-    make_ready(mechanism)
+    make_ready(mechanism, device)
     return mechanism
 
 
@@ -209,7 +221,7 @@ def _check_probe(probe: Probe, replicates: list[Mechanism]) -> None:
         )
 
 
-def _warn_of_unsaved_state(fitted: Fitted, probe: Probe) -> None:
+def _warn_of_unsaved_state(fitted: Fitted, probe: Probe, device: torch.device) -> None:
     """Said while the fitted model is still in memory, so that nothing is lost."""
     first = fitted.replicates[0]
     family, kinds = (
@@ -217,7 +229,9 @@ def _warn_of_unsaved_state(fitted: Fitted, probe: Probe) -> None:
         {first.name: first.kind, **first.parent_kinds},
     )
     try:
-        twins = [_restored(first, family, kinds, twin.state_dict()) for twin in fitted.replicates]
+        twins = [
+            _restored(first, family, kinds, twin.state_dict(), device) for twin in fitted.replicates
+        ]
     except InputError:
         twins = []
     if not twins or not probe.is_answered_by(twins):

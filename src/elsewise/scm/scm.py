@@ -24,6 +24,8 @@ from elsewise.scm.fitting import (
 from elsewise.scm.model import CausalModel
 from elsewise.scm.state import Family, Fitted, ModelState, families_of
 from elsewise.training.budget import Budget, StepsTaken
+from elsewise.training.devices import Device
+from elsewise.training.distributed import Workers
 
 
 class SCM(CausalModel):
@@ -61,6 +63,7 @@ class SCM(CausalModel):
         groups: str | None = None,
         steps: int | StepsTaken | None = None,
         checkpoint: str | Path | None = None,
+        device: Device = "auto",
     ) -> Self:
         """Fit each mechanism on the rows where it and its parents are present and it was not set.
 
@@ -73,6 +76,8 @@ class SCM(CausalModel):
             steps: The training steps for the networks of each image or vector mechanism. Or an
                 earlier model's `steps_taken`, to repeat exactly a fit that had a time limit.
             checkpoint: A file that keeps the fit's progress. The same call resumes from it.
+            device: Where networks train and answer: a PyTorch device or its name. "auto" is the
+                current CUDA device if there is one, and else the CPU.
 
         Returns:
             This model, fitted. Under `torchrun`, every process makes this call and gets the same.
@@ -83,7 +88,8 @@ class SCM(CausalModel):
           dose: ..., by SplineFlow from age, 2,000 rows
         """
         check_count(ensemble, "ensemble", maximum=MAX_MEMBERS)
-        options = FitOptions(seed, Budget.starting_now(time_limit, steps), groups, checkpoint)
+        budget = Budget.starting_now(time_limit, steps)
+        options = FitOptions(seed, budget, groups, checkpoint, Workers.launched(device))
 
         def plan(family: Family, _: Mapping[str, Kind]) -> Plan:
             return Plan(self._chosen.get(family.name), ensemble)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 import pandas as pd
+import torch
 
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Kind
@@ -17,6 +18,7 @@ from elsewise.mechanisms import Mechanism
 from elsewise.scm.engine.support import Support
 from elsewise.scm.engine.worlds import Equations
 from elsewise.training.budget import StepsTaken
+from elsewise.training.devices import CPU
 
 _FINGERPRINTS = 256
 
@@ -49,6 +51,7 @@ class ModelState:
         ranges: The lowest and highest training value of each quantity.
         fingerprints: The smallest hashes of training rows, by which `check` knows them again.
         diagnostics: What the fit warned of.
+        device: Where its networks are. A file does not keep it.
     """
 
     kinds: dict[str, Kind]
@@ -58,6 +61,7 @@ class ModelState:
     fingerprints: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
     steps_taken: StepsTaken | None = None
     diagnostics: Diagnostics = ()
+    device: torch.device = CPU
 
     def note_training_rows(self, data: Dataset) -> None:
         quantities = _quantities(data, self.kinds)

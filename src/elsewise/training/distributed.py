@@ -3,13 +3,15 @@
 import functools
 import logging
 import os
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+
+from elsewise.training.devices import CPU, Device, is_under_torchrun, resolved_device
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -17,38 +19,45 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def best_precision() -> Literal["bf16-mixed", "16-mixed", "32-true"]:
+def best_precision(device: torch.device = CPU) -> Literal["bf16-mixed", "16-mixed", "32-true"]:
     """Emulated bfloat16 is slower than float32, so only native support counts."""
-    if torch.cuda.is_available():
-        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "cuda":
+        is_native = torch.cuda.get_device_capability(device) >= (8, 0)
         return "bf16-mixed" if is_native else "16-mixed"
-    return "bf16-mixed" if torch.cpu._is_avx512_bf16_supported() else "32-true"
+    is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bf16-mixed" if is_native else "32-true"
 
 
 @functools.cache
-def _fabric(count: int, precision: Any) -> "Fabric":
+def _fabric(count: int, device: torch.device, precision: Any) -> "Fabric":
     # A fit without networks, in one process, never waits for this import.
     from lightning_fabric import Fabric
+    from lightning_fabric.plugins import MixedPrecision, Precision
     from lightning_fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
-    from lightning_fabric.strategies import DDPStrategy
+    from lightning_fabric.strategies import DDPStrategy, SingleDeviceStrategy
 
-    here = int(os.environ["LOCAL_WORLD_SIZE"]) if count > 1 else 1
+    arithmetic = Precision() if precision == "32-true" else MixedPrecision(precision, device.type)
+    if count == 1:
+        # The strategy places the tensors. It needs no launch, in which Fabric's CUDA accelerator
+        # would change the current GPU.
+        return Fabric(
+            accelerator="cpu",
+            strategy=SingleDeviceStrategy(device),
+            devices=1,
+            plugins=[LightningEnvironment(), arithmetic],
+        )
+    here = int(os.environ["LOCAL_WORLD_SIZE"])
     logger = logging.getLogger("lightning_fabric")
     level = logger.level
     logger.setLevel(logging.WARNING)
     try:
         fabric = Fabric(
-            accelerator=best_device().type,
-            # A user's loss need not reach every weight.
-            strategy=DDPStrategy(find_unused_parameters=True) if count > 1 else "auto",
-            devices=here,
+            accelerator="cuda" if device.type == "cuda" else "cpu",
+            # Each process reads only its entry. A user's loss need not reach every weight.
+            strategy=DDPStrategy(parallel_devices=[device] * here, find_unused_parameters=True),
+            devices=1,
             num_nodes=count // here,
-            precision=precision,
-            plugins=TorchElasticEnvironment() if count > 1 else LightningEnvironment(),
+            plugins=[TorchElasticEnvironment(), arithmetic],
         )
         fabric.launch()
     finally:
@@ -58,27 +67,41 @@ def _fabric(count: int, precision: Any) -> "Fabric":
 
 @dataclass(frozen=True)
 class Workers:
-    """This process and, if `count` is above one, the others that run the same fit."""
+    """This process with its device and, if `count` is above one, the others in the same fit."""
 
     count: int = 1
+    device: torch.device = field(default_factory=resolved_device)
 
     @classmethod
-    def launched(cls) -> "Workers":
+    def launched(cls, device: Device = "auto") -> "Workers":
         """All that `torchrun` started."""
-        under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
-        return cls(int(os.environ["WORLD_SIZE"]) if under_torchrun else 1)
+        count = int(os.environ["WORLD_SIZE"]) if is_under_torchrun() else 1
+        return cls(count, resolved_device(device))
 
     @property
     def fabric(self) -> "Fabric":
-        return _fabric(self.count, best_precision())
+        with self.communicating():
+            return _fabric(self.count, self.device, best_precision(self.device))
 
     @property
     def rank(self) -> int:
-        return self.fabric.global_rank if self.count > 1 else 0
+        return int(os.environ["RANK"]) if self.count > 1 else 0
+
+    def warm_up(self) -> None:
+        """Import Fabric and start the device, before the time left is divided among stages."""
+        torch.zeros(1, device=self.fabric.device)
+
+    def communicating(self) -> AbstractContextManager[Any]:
+        """Processes talk through their current GPUs. The user's is put back afterwards."""
+        needs_gpu = self.count > 1 and self.device.type == "cuda"
+        return torch.cuda.device(self.device) if needs_gpu else nullcontext()
 
     def of_first(self, value: Value) -> Value:
         """The first process's value, so that all take the same decision."""
-        return self.fabric.broadcast(value) if self.count > 1 else value
+        if self.count == 1:
+            return value
+        with self.communicating():
+            return self.fabric.broadcast(value)
 
     def all_agree(self, value: object) -> bool:
         return not self.any(self.of_first(value) != value)
@@ -87,7 +110,8 @@ class Workers:
         """Whether it holds in any process."""
         if self.count == 1:
             return holds
-        return bool(self.fabric.all_reduce(torch.tensor(int(holds)), reduce_op="sum"))
+        with self.communicating():
+            return bool(self.fabric.all_reduce(torch.tensor(int(holds)), reduce_op="sum"))
 
     def align(self, module: nn.Module) -> None:
         """Give every process the first one's weights."""
@@ -99,10 +123,12 @@ class Workers:
 class PlainFabric:
     """Fabric's calls for a small model on the CPU, which should not wait for Fabric's import."""
 
-    device = torch.device("cpu")
+    device = CPU
     autocast = nullcontext
 
-    def setup(self, module: nn.Module, optimiser: Optimizer) -> tuple[nn.Module, Optimizer]:
+    def setup(
+        self, module: nn.Module, optimiser: Optimizer, **_: Any
+    ) -> tuple[nn.Module, Optimizer]:
         return module, optimiser
 
     def backward(self, loss: Tensor) -> None:

@@ -16,7 +16,9 @@ from elsewise.diagnostics import ConvergenceWarning, TimeLimitWarning, warn
 from elsewise.progress import progress_bar
 from elsewise.randomness import as_global, numpy_generator, torch_generator
 from elsewise.training.budget import Budget
+from elsewise.training.check_timer import CheckTimer
 from elsewise.training.checkpoint import Tensors, prefixed, unprefixed
+from elsewise.training.devices import CPU
 from elsewise.training.distributed import PlainFabric, Workers
 from elsewise.training.muon import Muon
 from elsewise.training.stage import Stage, clearly_lower
@@ -62,7 +64,7 @@ class Settings:
             )
         return cls(
             PlainFabric(),
-            Workers(),
+            Workers(device=CPU),
             scales_gradients=False,
             held_out_rows=4000,
             held_out_batch_size=4000,
@@ -113,16 +115,28 @@ class TrainingLoop:
         train: Rows,
         held_out: Rows,
         seed: int,
+        budget: Budget,
     ) -> None:
         self.owner, self.name, self.stage, self.settings = owner, name, stage, settings
         self.train, self.held_out = train, held_out.at_most(settings.held_out_rows)
         self.seed, self.fabric, self.workers = seed, settings.fabric, settings.workers
         # Fabric cannot clip scaled gradients for a fused optimiser.
         optimiser = Muon(stage.module.parameters(), stage.matrices, not settings.scales_gradients)
-        self.mean_loss, self.optimiser = self.fabric.setup(_MeanLoss(stage), optimiser)
+        with self.workers.communicating():
+            # Fabric would change the current GPU as it moved the module.
+            self.mean_loss, self.optimiser = self.fabric.setup(
+                _MeanLoss(stage).to(self.fabric.device), optimiser, move_to_device=False
+            )
         self.step, self.done, self.history = 0, 0.0, list[float]()
         self._epoch, self._order = -1, np.zeros(0, int)
-        self.first_losses = self.best_losses = self._held_out_losses()
+        # A light stage's checks are what stops it, and a proof needs every row.
+        rations_checks = budget.is_timed and stage.heavy and not stage.must_prove
+        self.timer = CheckTimer(budget if rations_checks else Budget(), self.workers)
+        if rations_checks:
+            # Time may allow only the first rows, which must stand for all.
+            order = numpy_generator(seed, "held out").permutation(len(self.held_out))
+            self.held_out = self.held_out[order]
+        self.first_losses = self.best_losses = self._first_losses()
         self.first_weights = self.best_weights = copy.deepcopy(stage.module.state_dict())
 
     def run(self, budget: Budget, after_step: Callable[[], None]) -> None:
@@ -142,10 +156,13 @@ class TrainingLoop:
                     break
                 self.step += 1
                 time_spent = clock.share_spent(self.step, self.workers.of_first)
+                check_at = self._next_check()
                 self.done = max(self.step / self.stage.steps, time_spent)
                 report(self.done)
-                if self.done >= min(1, (len(self.history) + 1) * self.settings.check_interval):
+                if self.done >= 1:
                     self._check()
+                elif self.done >= check_at:
+                    self.timer.run_if_affordable(self._check)
                 after_step()
         budget.record.by_stage[budget.name] = self.step
         if time_spent >= 1 and self.step < self.settings.enough_steps:
@@ -210,6 +227,12 @@ class TrainingLoop:
             self.optimiser.step()
         return can_step and not self.workers.any(not loss.isfinite())
 
+    def _next_check(self) -> float:
+        """Checks that a slow step has passed over are not made up for."""
+        interval = self.settings.check_interval
+        count = int(self.done / interval)
+        return count * interval if count * interval > self.done else (count + 1) * interval
+
     def _check(self) -> None:
         losses = self._held_out_losses()
         if losses.mean() < self.best_losses.mean():
@@ -224,10 +247,20 @@ class TrainingLoop:
         checks_since_best = self.history[::-1].index(min(self.history))
         return checks_since_best >= self.settings.patience
 
+    def _first_losses(self) -> Tensor:
+        with self._judging(self.held_out) as (loss, rows):
+            losses = self.timer.first_losses(loss, rows, self.settings.held_out_batch_size)
+        return self.workers.of_first(losses)
+
     def _held_out_losses(self) -> Tensor:
-        self.owner.eval()
-        loss, size = self.stage.criterion or self.stage.loss, self.settings.held_out_batch_size
-        # The same noise at every check, so that checks are comparable.
-        with torch.no_grad(), reseeded(self.held_out, 0, "held out") as rows:
+        size = self.settings.held_out_batch_size
+        with self._judging(self.held_out[: len(self.best_losses)]) as (loss, rows):
             losses = torch.cat([loss(batch) for batch in rows.batches(size)])
         return self.workers.of_first(losses.cpu())
+
+    @contextmanager
+    def _judging(self, rows: Rows) -> Iterator[tuple[Callable[[Rows], Tensor], Rows]]:
+        self.owner.eval()
+        # The same noise at every check, so that checks are comparable.
+        with torch.no_grad(), reseeded(rows, 0, "held out") as seeded_rows:
+            yield self.stage.criterion or self.stage.loss, seeded_rows

@@ -36,6 +36,8 @@ class Trainer:
         key: str = "",
     ) -> None:
         """Train each stage's module, a part of `owner`. `key` names the work in the checkpoint."""
+        if any(stage.heavy for stage in stages):
+            self.workers.warm_up()
         usual_steps = sum(stage.steps for stage in stages if stage.heavy)
         keys = [f"{key}/stage {position}" for position in range(len(stages))]
         shares = {
@@ -82,7 +84,7 @@ class Trainer:
                     train, held_out, stage.steps, budget.part("preparation"), fabric.autocast
                 )
         workers.align(owner)
-        loop = TrainingLoop(owner, name, stage, settings, train, held_out, seed)
+        loop = TrainingLoop(owner, name, stage, settings, train, held_out, seed, budget)
         if earlier:
             owner.load_state_dict(unprefixed("weights", earlier))
             loop.restore(earlier)

@@ -11,6 +11,8 @@ from elsewise.latent.unmixing.neural import check_has_values, held_out_rows, neu
 from elsewise.latent.unmixing.projection import MAX_LINEAR_DIMENSIONS, Projection
 from elsewise.latent.unmixing.recovery import Recovery
 from elsewise.training.budget import Budget
+from elsewise.training.distributed import Workers
+from elsewise.training.trainer import Trainer
 
 _IMAGE_ENCODER_SHARE, _VECTOR_ENCODER_SHARE = 0.25, 0.8
 _LINEAR_MISFIT = 1e-3
@@ -22,6 +24,7 @@ def recover(
     seed: int,
     budget: Budget,
     generator: np.random.Generator,
+    workers: Workers,
 ) -> Recovery:
     linear = None
     if mixing == "linear" or (mixing == "auto" and experiments.x[0].size <= MAX_LINEAR_DIMENSIONS):
@@ -43,7 +46,9 @@ def recover(
     check_has_values(experiments)
     held_out = held_out_rows(experiments, generator)
     share = _IMAGE_ENCODER_SHARE if experiments.kind.spatial_axes else _VECTOR_ENCODER_SHARE
-    neural = neural_recovery(experiments, held_out, seed, budget.part("encoder", share))
+    workers.warm_up()
+    part = budget.part("encoder", share)
+    neural = neural_recovery(experiments, held_out, seed, part, Trainer(workers))
     if linear is None:
         return neural
     linear_error = _held_out_error(linear.encoder, experiments, held_out, neural.is_encoded)

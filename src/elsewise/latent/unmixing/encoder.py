@@ -36,8 +36,9 @@ class Encoder:
             return x.reshape(len(x), len(self.matrix))
         if self.components is not None:
             x = x @ self.components
+        device = next(self.network.parameters()).device
         with torch.no_grad():
-            return self.network(as_tensor(x)).numpy()
+            return self.network(as_tensor(x).to(device)).numpy(force=True)
 
     def to_saved(self) -> Saved:
         arrays = {"matrix": self.matrix, "offset": self.offset}
@@ -45,11 +46,11 @@ class Encoder:
             arrays["components"] = self.components
         if self.network is not None:
             for key, value in self.network.state_dict().items():
-                arrays[f"network/{key}"] = value.numpy()
+                arrays[f"network/{key}"] = value.numpy(force=True)
         return Saved({"kind": self.kind.to_json()}, arrays)
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "Encoder":
+    def from_saved(cls, saved: Saved, device: torch.device) -> "Encoder":
         kind, arrays = Kind.from_json(saved.description["kind"]), saved.arrays
         matrix, components = arrays["matrix"], arrays.get("components")
         network = None
@@ -58,4 +59,5 @@ class Encoder:
             with building_layers(torch_generator(0)):
                 network = ArrayEncoder(inputs, len(matrix), ENCODER_WIDTH)
             network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
+            network.to(device)
         return cls(kind, matrix, arrays["offset"], network, components)

@@ -16,6 +16,7 @@ from elsewise.mechanisms.array.predictor import training_steps
 from elsewise.networks.encoders import ArrayEncoder, hidden_matrices
 from elsewise.randomness import building_layers, torch_generator
 from elsewise.training.budget import Budget
+from elsewise.training.cores import sharing_cores
 from elsewise.training.stage import Stage
 from elsewise.training.trainer import Trainer
 
@@ -38,8 +39,9 @@ def check_has_values(experiments: Experiments) -> None:
         )
 
 
+@sharing_cores()
 def neural_recovery(
-    experiments: Experiments, held_out: np.ndarray, seed: int, budget: Budget
+    experiments: Experiments, held_out: np.ndarray, seed: int, budget: Budget, trainer: Trainer
 ) -> Recovery:
     """A quick pilot encoder shows which variables can be learned. Then the real one trains."""
     names, values, hidden = experiments.names, experiments.values, len(experiments.names)
@@ -61,7 +63,7 @@ def neural_recovery(
 
     def train_pilot(wanted: np.ndarray, name: str) -> tuple[Encoder, np.ndarray]:
         part = budget.part(name, share=0.2)
-        return _trained(experiments, wanted, held_out, _PILOT_EFFORT, part, generator)
+        return _trained(experiments, wanted, held_out, _PILOT_EFFORT, part, generator, trainer)
 
     pilot, quality = train_pilot(is_encoded, "pilot")
     # A variable that does not show in x could only be memorised, at the others' expense.
@@ -69,7 +71,9 @@ def neural_recovery(
     if is_learnable.any() and (is_learnable != is_encoded).any():
         is_encoded = is_learnable
         pilot, _ = train_pilot(is_encoded, "second pilot")
-    encoder, correlations = _trained(experiments, is_encoded, held_out, 1.0, budget, generator)
+    encoder, correlations = _trained(
+        experiments, is_encoded, held_out, 1.0, budget, generator, trainer
+    )
     estimates, pilot_estimates = encoder(experiments.x), pilot(experiments.x)
     error = np.zeros(hidden)
     for node in np.flatnonzero(is_encoded):
@@ -105,6 +109,7 @@ def _trained(
     effort: float,
     budget: Budget,
     generator: torch.Generator,
+    trainer: Trainer,
 ) -> tuple[Encoder, np.ndarray]:
     """A calibrated encoder of the `wanted` variables, and its held-out correlation with each."""
     x, kind, components = experiments.x, experiments.kind, None
@@ -127,8 +132,8 @@ def _trained(
         # Only a decoder can learn from the rows that set nothing.
         train = rows[labelled & ~held_out] if candidate.decoder is None else rows[~held_out]
         candidate.start(train)
-        Trainer().run(candidate, "the encoder", [stage], train, test, part)
-    network = _better(candidates, rows.at_most(4000), test).encoder
+        trainer.run(candidate, "the encoder", [stage], train, test, part)
+    network = _better(candidates, rows.at_most(4000), test).encoder.to(trainer.workers.device)
     placement = np.eye(len(wanted))[wanted]
     encoder = Encoder(experiments.kind, placement, np.zeros(len(wanted)), network, components)
     return encoder, _calibrate(encoder, experiments, wanted, held_out)

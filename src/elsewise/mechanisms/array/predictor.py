@@ -133,11 +133,11 @@ class Predictor(nn.Module):
 
     def log_ratio(self, outputs: Mapping[str, Tensor], candidates: Parents) -> Tensor:
         """log q(candidates | array) − log q(candidates): by Bayes' rule, the log likelihood."""
-        ratios = []
+        ratios, device = [], self.centre.device
         for position, (name, shares) in enumerate(
             zip(self.targets, self.class_shares.split(self.sizes), strict=True)
         ):
-            output, codes = outputs[name].double(), candidates[name]
+            output, codes = outputs[name].to(device).double(), candidates[name].to(device)
             if self._is_class(name):
                 ratio = (output / self.error[position]).log_softmax(1) - shares.log()
                 ratios.append(ratio.gather(1, codes.long()[:, None])[:, 0])
@@ -146,7 +146,7 @@ class Predictor(nn.Module):
                 ratios.append(
                     (standard**2 - ((standard - output[:, 0]) / self.error[position]) ** 2) / 2
                 )
-        return torch.stack(ratios).sum(0)
+        return torch.stack(ratios).sum(0).cpu()
 
     def _is_class(self, name: str) -> bool:
         return isinstance(self.targets[name], Categorical)
