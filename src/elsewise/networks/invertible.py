@@ -29,45 +29,57 @@ class _GatedBlock(nn.Module):
 
 
 class _GatedConvolutions(nn.Module):
-    def __init__(self, channels: int) -> None:
+    """A context, if there is one, scales and shifts the channels after each block."""
+
+    def __init__(self, channels: int, context: int) -> None:
         super().__init__()
         self.first = nn.Conv2d(channels, _CHANNELS, 3, padding=1)
-        self.blocks = nn.Sequential(*(_GatedBlock() for _ in range(3)))
+        self.blocks = nn.ModuleList(_GatedBlock() for _ in range(3))
         self.last = zeroed(nn.Conv2d(2 * _CHANNELS, 2 * channels, 3, padding=1))
+        self.modulations = nn.ModuleList(
+            zeroed(nn.Linear(context, 2 * _CHANNELS)) for _ in self.blocks if context
+        )
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, context: Tensor) -> Tensor:
         hidden = self.first(x).contiguous(memory_format=torch.channels_last)
-        return self.last(_both_elus(self.blocks(hidden)))
+        for position, block in enumerate(self.blocks):
+            hidden = block(hidden)
+            if self.modulations:
+                scale, shift = self.modulations[position](context)[..., None, None].chunk(2, 1)
+                hidden = torch.addcmul(shift, hidden, 1 + scale)
+        return self.last(_both_elus(hidden))
 
 
 class Coupling(nn.Module):
-    """Scales and shifts one colour of a checkerboard, given the other."""
+    """Scales and shifts one colour of a checkerboard, given the other and any context."""
 
     kept: Tensor
 
-    def __init__(self, shape: tuple[int, ...], parity: int) -> None:
+    def __init__(self, shape: tuple[int, ...], parity: int, context: int = 0) -> None:
         super().__init__()
+        self.context = context
         if len(shape) == 1:
             squares = torch.arange(shape[0])
-            self.network: nn.Module = perceptron(shape[0], 64, 2 * shape[0], zero=True)
+            self.network: nn.Module = perceptron(shape[0] + context, 64, 2 * shape[0], zero=True)
         else:
             squares = torch.arange(shape[1])[:, None] + torch.arange(shape[2])
-            self.network = _GatedConvolutions(shape[0])
+            self.network = _GatedConvolutions(shape[0], context)
         self.register_buffer("kept", (squares % 2 == parity).float(), persistent=False)
         self.log_bound = nn.Parameter(torch.zeros(()))
 
-    def _affine(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self.network(x * self.kept).float().chunk(2, 1)
-        log_scale, shift = (output * (1 - self.kept) for output in outputs)
+    def _affine(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = x * self.kept, context[:, : self.context]
+        outputs = self.network(torch.cat(inputs, 1)) if x.ndim == 2 else self.network(*inputs)
+        log_scale, shift = (output * (1 - self.kept) for output in outputs.float().chunk(2, 1))
         bound = self.log_bound.exp()
         return bound * (log_scale / bound).tanh(), shift
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        log_scale, shift = self._affine(x)
+    def forward(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        log_scale, shift = self._affine(x, context)
         return (x + shift) * log_scale.exp(), log_scale.flatten(1).sum(1)
 
-    def inverse(self, z: Tensor) -> Tensor:
-        log_scale, shift = self._affine(z)
+    def inverse(self, z: Tensor, context: Tensor) -> Tensor:
+        log_scale, shift = self._affine(z, context)
         return z / log_scale.exp() - shift
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
@@ -12,19 +13,26 @@ from elsewise.errors import InputError
 from elsewise.mechanisms.array.base import ArrayMechanism
 from elsewise.mechanisms.array.predictor import training_steps
 from elsewise.mechanisms.registry import register
+from elsewise.networks.encoders import hidden_matrices
 from elsewise.networks.invertible import Autoregressive, Coupling
 from elsewise.networks.transforms import normal_log_density
 from elsewise.training.stage import Stage
 
 _LARGEST_SIZE = 32 * 32 * 3
 _LOGIT_MARGIN = 1e-5
+# Keeps whitening from blowing up what never varies, such as the sum of a category's indicators.
+_LEAST_VARIANCE = 0.02
 
 
-@register("CouplingFlow")
+@register("CouplingFlow", version=2)
 class CouplingFlow(ArrayMechanism):
     """Logit, eight affine couplings, then one autoregressive layer that sees the parents.
 
     For whole-number pixels `log_prob` is the exact density at the centre of their bins.
+
+    Args:
+        conditional_couplings: True lets the couplings see the parents too. That departs from the
+            published architecture, whose counterfactuals make only part of the change asked for.
 
     >>> data = ew.Dataset(patients[["age"]], arrays={"panel": patients[["dose", "pressure"]]})
     >>> scm = ew.SCM("age -> panel", {"panel": ew.mechanisms.CouplingFlow()}).fit(data, steps=10)
@@ -33,9 +41,14 @@ class CouplingFlow(ArrayMechanism):
     """
 
     residual_size = 0
+    whitening: Tensor
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, conditional_couplings: bool = False) -> None:
+        if not isinstance(conditional_couplings, bool):
+            raise InputError(
+                f"conditional_couplings must be True or False, not {conditional_couplings!r}."
+            )
+        super().__init__(conditional_couplings=conditional_couplings)
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
         super().build(name, kind, parents)
@@ -46,12 +59,33 @@ class CouplingFlow(ArrayMechanism):
             )
         self.code_size = self.size
         self.uses_logit = kind.dtype in ("uint8", "bool")
-        self.couplings = nn.ModuleList(Coupling(self.shape, layer % 2) for layer in range(8))
+        context = self.features.size if self.settings["conditional_couplings"] else 0
+        self.couplings = nn.ModuleList(
+            Coupling(self.shape, layer % 2, context) for layer in range(8)
+        )
         self.autoregressive = Autoregressive(self.size, self.features.size)
+        self.register_buffer("whitening", torch.eye(self.features.plain_size))
+
+    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+        super().start(train, held_out, deadline)
+        # Gradient descent is slow to tell the effects of correlated parents apart.
+        columns = self.features.of(train.at_most(50_000))
+        variances, directions = torch.linalg.eigh(columns.T @ columns / len(columns))
+        self.whitening.copy_(
+            directions / variances.clamp(min=_LEAST_VARIANCE).sqrt() @ directions.T
+        )
+
+    @classmethod
+    def migrate(
+        cls, version: int, settings: dict[str, Any], weights: dict[str, Tensor]
+    ) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """The `settings` and `weights` of `version` 1, which did not whiten the parents."""
+        return settings, {**weights, "whitening": torch.eye(len(weights["features.centre"]))}
 
     def generator_stage(self, rows: int) -> Stage:
-        steps = training_steps(rows, 30)
-        return Stage(self.loss, self.generator_modules(), steps, 64, 1e-3, heavy=True, name="flow")
+        steps = training_steps(rows, 30, 32)
+        modules, matrices = self.generator_modules(), hidden_matrices(self.couplings)
+        return Stage(self.loss, modules, steps, 32, 1e-3, matrices, heavy=True, name="flow")
 
     def loss(self, rows: Rows) -> Tensor:
         return (
@@ -59,7 +93,12 @@ class CouplingFlow(ArrayMechanism):
             / self.size
         )
 
+    def _context(self, parents: Parents, count: int) -> Tensor:
+        plain, learned = self.features(parents, count).tensor_split([len(self.whitening)], 1)
+        return torch.cat([plain @ self.whitening, learned], 1)
+
     def _to_noise(self, value: Tensor, parents: Parents) -> tuple[Tensor, Tensor]:
+        context = self._context(parents, len(value))
         scaling = self.standardise.scaling
         if self.uses_logit:
             step = (1 - 2 * _LOGIT_MARGIN) / (self.kind.high + 1)
@@ -69,19 +108,20 @@ class CouplingFlow(ArrayMechanism):
         else:
             x, log_determinant = scaling(value), -scaling.spread.log().mean() * self.size
         for coupling in self.couplings:
-            x, change = coupling(x)
+            x, change = coupling(x, context)
             log_determinant = log_determinant + change
-        noise, change = self.autoregressive(x.flatten(1), self.features(parents, len(x)))
+        noise, change = self.autoregressive(x.flatten(1), context)
         return noise, log_determinant + change
 
     def _encode(self, value: Tensor, parents: Parents) -> Tensor:
         return self._to_noise(value, parents)[0]
 
     def _decode(self, noise: Tensor, parents: Parents) -> Tensor:
-        x = self.autoregressive.inverse(noise, self.features(parents, len(noise)))
+        context = self._context(parents, len(noise))
+        x = self.autoregressive.inverse(noise, context)
         x = x.reshape(len(x), *self.shape)
         for coupling in reversed(self.couplings):
-            x = coupling.inverse(x)  # type: ignore[operator]
+            x = coupling.inverse(x, context)  # type: ignore[operator]
         if not self.uses_logit:
             return self.standardise.scaling.inverse(x)
         share = (torch.sigmoid(x) - _LOGIT_MARGIN) / (1 - 2 * _LOGIT_MARGIN)
