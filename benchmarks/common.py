@@ -71,5 +71,7 @@ def fit_images(graph, train, options, mechanism="FlowMatching"):
         model.mechanisms["image"].flow_edits.fill_(False)
     if options.save:
         model.save(options.save)
-    print(model, model.steps_taken, model.mechanisms["image"].achieved_edits(), sep="\n", end="\n\n")
+    print(
+        model, model.steps_taken, model.mechanisms["image"].achieved_edits(), sep="\n", end="\n\n"
+    )
     return model, seconds

@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from common import fit_images, header, image_options, peak_gigabytes, row, timed
+from common import fit_images, header, image_options, peak_gigabytes, row
 from digit_judge import train_judge
 
 import elsewise as ew

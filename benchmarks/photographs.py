@@ -19,7 +19,9 @@ def turntable(frame, images, options):
     """Views at 10°, 40°, 70°... are held out, and each below 270° is turned to another of them."""
     data = ew.Dataset(frame, arrays={"image": images}, kinds={"object": "categorical"})
     is_held_out = frame["angle"] % 30 == 10
-    model, seconds = fit_images("object, angle -> image", data[np.flatnonzero(~is_held_out)], options)
+    model, seconds = fit_images(
+        "object, angle -> image", data[np.flatnonzero(~is_held_out)], options
+    )
     cases = np.flatnonzero(is_held_out & (frame["angle"] < 270))
     views, panels = pd.MultiIndex.from_frame(frame[["object", "angle"]]), [images[cases]]
 
@@ -29,7 +31,9 @@ def turntable(frame, images, options):
 
     header("turned by", "Elsewise", "input unchanged", "mean of the two nearest views", "fit, s")
     for degrees in (30, 90):
-        answer = model.counterfactual(data[cases], {"angle": frame["angle"][cases] + degrees})["image"]
+        answer = model.counterfactual(data[cases], {"angle": frame["angle"][cases] + degrees})[
+            "image"
+        ]
         nearest = turned(degrees - 5) / 2 + turned(degrees + 5) / 2
         errors = (image_error(guess, turned(degrees)) for guess in (answer, images[cases], nearest))
         row(f"{degrees}°", *errors, seconds)
@@ -42,7 +46,9 @@ def faces(frame, images, options):
     kinds = {"azimuth": "real", "elevation": "real"}
     data = ew.Dataset(frame, arrays={"image": images}, kinds=kinds)
     is_train = frame["subject"] <= 31
-    model, seconds = fit_images("azimuth, elevation -> image", data[np.flatnonzero(is_train)], options)
+    model, seconds = fit_images(
+        "azimuth, elevation -> image", data[np.flatnonzero(is_train)], options
+    )
     light = frame.groupby(list(kinds)).ngroup().to_numpy()
     is_frontal = (frame["azimuth"] == 0) & (frame["elevation"] == 0)
     frontal_of = pd.Series(frame.index[is_frontal], frame["subject"][is_frontal])
@@ -75,7 +81,9 @@ def main():
     panels = benchmark(pd.DataFrame(columns), images, options)
     if options.picture:
         shown = np.linspace(0, len(panels[0]) - 1, 12).astype(int)
-        Image.fromarray(np.vstack([np.hstack(panel[shown]) for panel in panels])).save(options.picture)
+        Image.fromarray(np.vstack([np.hstack(panel[shown]) for panel in panels])).save(
+            options.picture
+        )
 
 
 if __name__ == "__main__":

@@ -37,15 +37,23 @@ def main():
     unchanged, change = image_error(before, truth), truth - before
     header("", "image error", "over unchanged", "share of the true change")
     for name, answer in answers.items():
-        error, share = image_error(answer, truth), np.vdot(answer - before, change) / np.vdot(change, change)
+        error, share = (
+            image_error(answer, truth),
+            np.vdot(answer - before, change) / np.vdot(change, change),
+        )
         row(name, error, f"{error / unchanged:.0%}", float(share))
     row("input unchanged", unchanged, "100%", 0)
     print(f"\nfit {seconds:.0f} s, peak {peak_gigabytes():.2f} GB")
     if options.picture:
         rows = {"observed": seen["image"], "Elsewise": answers["Elsewise"], "truth": truth}
         rows |= {"its change": answers["Elsewise"] - before, "true change": change}
-        titles = [f"{age:.0f} → {age + step:.0f}" for age, step in zip(seen["age"][:6], years, strict=False)]
-        figure = draw_images([(label, images[:6]) for label, images in rows.items()], titles, differences=[3, 4])
+        titles = [
+            f"{age:.0f} → {age + step:.0f}"
+            for age, step in zip(seen["age"][:6], years, strict=False)
+        ]
+        figure = draw_images(
+            [(label, images[:6]) for label, images in rows.items()], titles, differences=[3, 4]
+        )
         options.picture.write_bytes(png(figure))
 
 

@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from types import WrapperDescriptorType
 from functools import cached_property
+from types import WrapperDescriptorType
 
 import pytest
 

@@ -14,7 +14,6 @@ from elsewise.mechanisms.array.distillation import Distillation
 from elsewise.mechanisms.array.predictor import Predictor
 from elsewise.mechanisms.base import Rows
 from elsewise.networks.conditional import EMBEDDING_SIZE, UNet
-from elsewise.networks.conditioning import ConditionalScaling
 from elsewise.randomness import as_global, torch_generator
 from elsewise.simulate.image_scores import image_error
 from elsewise.training.budget import Budget
@@ -67,7 +66,9 @@ def test_a_mechanism_that_leaves_images_as_they_are_is_warned_of(bars_model, mon
     model, data = copy.deepcopy(bars_model), bars(100, seed=1)[0]
     mechanism = model.mechanisms["image"]
     monkeypatch.setattr(mechanism, "_edit", lambda scaled, old, new: scaled)
-    rows = Rows(data["image"], {name: data[name] for name in mechanism.parent_kinds}, np.arange(100))
+    rows = Rows(
+        data["image"], {name: data[name] for name in mechanism.parent_kinds}, np.arange(100)
+    )
     with torch.no_grad():
         mechanism.finish(rows, rows, np.inf)
     with pytest.warns(ew.diagnostics.WeakEditWarning, match="achieved 0% of") as caught:
@@ -216,7 +217,11 @@ def test_the_coupling_flow_has_the_exact_likelihood(kind):
     assert flow.log_prob(value, parents).item() == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 7, 13), (3, 33, 50), (4, 256, 256), (2, 5, 26, 9)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (1, 7, 13), (3, 33, 50), (4, 256, 256), (2, 5, 26, 9)]
+)
 def test_the_network_takes_any_image_size(shape):
-    output = UNet(shape[1:], shape[0], 2 * shape[0])(torch.zeros(1, *shape), torch.zeros(1, EMBEDDING_SIZE))
+    output = UNet(shape[1:], shape[0], 2 * shape[0])(
+        torch.zeros(1, *shape), torch.zeros(1, EMBEDDING_SIZE)
+    )
     assert output.shape == (1, 2 * shape[0], *shape[1:])

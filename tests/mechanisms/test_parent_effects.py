@@ -39,7 +39,9 @@ def test_a_volume_can_be_checked_and_tells_its_parents():
     rng = np.random.default_rng(0)
     level = rng.uniform(50, 200, 300)
     volumes = (level[:, None, None, None] + rng.normal(0, 5, (300, 4, 5, 6))).astype(np.uint8)
-    data = ew.Dataset(pd.DataFrame({"level": level}), arrays={"scan": volumes}, kinds={"scan": "volume"})
+    data = ew.Dataset(
+        pd.DataFrame({"level": level}), arrays={"scan": volumes}, kinds={"scan": "volume"}
+    )
     model = ew.SCM("level -> scan", {"scan": ew.mechanisms.FlowMatching(2, width=4)})
     model.fit(data[:200], steps=400)
     findings = ew.check(model, data[200:]).findings.set_index("subject")
@@ -58,7 +60,9 @@ def test_an_image_that_its_parents_fix_turns_without_a_ghost():
     model, data = fitted(angle, spokes(angle), steps=500)
     assert model.mechanisms["image"].effects.is_determined
     turned = model.counterfactual(data[:90], {"cause": angle[:90] + 1.5})["image"]
-    assert image_error(turned, spokes(angle[:90] + 1.5)) < 0.05 * image_error(data["image"][:90], turned)
+    assert image_error(turned, spokes(angle[:90] + 1.5)) < 0.05 * image_error(
+        data["image"][:90], turned
+    )
 
 
 def test_a_cases_own_noise_is_kept_however_much_the_parents_explain():

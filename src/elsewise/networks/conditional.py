@@ -37,7 +37,9 @@ class Block(nn.Module):
     def __init__(self, channels: int, axes: int) -> None:
         super().__init__()
         self.first, self.second = (
-            convolution(axes, channels, channels, 3, padding=1) if axes else nn.Linear(channels, channels)
+            convolution(axes, channels, channels, 3, padding=1)
+            if axes
+            else nn.Linear(channels, channels)
             for _ in range(2)
         )
         zeroed(self.second)
@@ -74,7 +76,12 @@ class UNet(nn.Module):
     """
 
     def __init__(
-        self, sides: Sequence[int], inputs: int, outputs: int, width: int = USUAL_WIDTH, depth: int = 2
+        self,
+        sides: Sequence[int],
+        inputs: int,
+        outputs: int,
+        width: int = USUAL_WIDTH,
+        depth: int = 2,
     ) -> None:
         super().__init__()
         self.sides, axes = list(sides), len(sides)
@@ -87,9 +94,13 @@ class UNet(nn.Module):
         self.first_width, steps = width, list(pairwise(widths))
         self.stem = None
         if inputs:
-            self.stem = convolution(axes, inputs, width, 2 * self.patch, self.patch, self.patch // 2)
+            self.stem = convolution(
+                axes, inputs, width, 2 * self.patch, self.patch, self.patch // 2
+            )
             self.down_blocks = nn.ModuleList(Block(fine, axes) for fine, _ in steps)
-            self.downs = nn.ModuleList(convolution(axes, fine, coarse, 2, 2) for fine, coarse in steps)
+            self.downs = nn.ModuleList(
+                convolution(axes, fine, coarse, 2, 2) for fine, coarse in steps
+            )
         self.layout = nn.Linear(EMBEDDING_SIZE, 16 * math.prod(self.grid))
         self.layout_channels = convolution(axes, 16, widths[-1], 1)
         self.middle = nn.ModuleList(Block(widths[-1], axes) for _ in range(depth))
@@ -111,7 +122,9 @@ class UNet(nn.Module):
         hidden, skips = self.layout_channels(layout), []
         if self.stem is not None and x is not None:
             if self.padded != self.sides:
-                margins = [(0, padded - side) for padded, side in zip(self.padded, self.sides, strict=True)]
+                margins = [
+                    (0, padded - side) for padded, side in zip(self.padded, self.sides, strict=True)
+                ]
                 x = functional.pad(x, [width for margin in margins[::-1] for width in margin])
             fine = self.stem(x).contiguous(memory_format=channels_last(len(self.sides)))
             if hints is not None:
@@ -130,7 +143,10 @@ class UNet(nn.Module):
 
 
 def network_maker(
-    shape: tuple[int, ...], width: int | None = None, users: Callable[..., nn.Module] | None = None, depth: int = 2
+    shape: tuple[int, ...],
+    width: int | None = None,
+    users: Callable[..., nn.Module] | None = None,
+    depth: int = 2,
 ) -> NetworkMaker:
     """For arrays of this channels-first shape: the user's own network, or else a built-in one."""
     size, *sides = shape

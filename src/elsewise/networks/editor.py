@@ -34,7 +34,9 @@ class Editor(nn.Module):
             elif source.ndim > 1 and len(weights[key]) == len(source):
                 weights[key].zero_()[:, : source.shape[1]] = source
 
-    def forward(self, image: Tensor, old: Tensor, new: Tensor, means: tuple[Tensor, Tensor]) -> Tensor:
+    def forward(
+        self, image: Tensor, old: Tensor, new: Tensor, means: tuple[Tensor, Tensor]
+    ) -> Tensor:
         """`means` are the mean images for the features `old` and `new`."""
         step = (new - old) * self.log_weights.exp()
         distance = step.norm(dim=1, keepdim=True)

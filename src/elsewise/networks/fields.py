@@ -63,7 +63,9 @@ class DensePixels(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         frequencies = features.new_tensor(_FREQUENCIES)
         angles = features[..., None] * frequencies
-        waves = torch.cat([angles.sin(), angles.cos()], 2) * (self.detail / frequencies.sqrt()).repeat(2)
+        waves = torch.cat([angles.sin(), angles.cos()], 2) * (
+            self.detail / frequencies.sqrt()
+        ).repeat(2)
         inputs = torch.cat([features.new_ones(len(features), 1), features, waves.flatten(1)], 1)
         pixels = self.head(self.body(inputs)).float().view(len(features), *self.grid)
         return enlarged(pixels, self.shape[1:])
@@ -141,14 +143,18 @@ class MovingPattern(nn.Module):
         self.second = nn.Linear(_PATTERN_WIDTH, _PATTERN_WIDTH)
         self.head = zeroed(nn.Linear(_PATTERN_WIDTH, 1 + self.channels))
 
-    def forward(self, features: Tensor, behind: Tensor, pixels: Tensor | slice = slice(None)) -> Tensor:
+    def forward(
+        self, features: Tensor, behind: Tensor, pixels: Tensor | slice = slice(None)
+    ) -> Tensor:
         """The pattern laid over `behind`, which is (n, C, pixels), at those `pixels` of the grid."""
         with torch.autocast(features.device.type, enabled=False):
             inputs = with_intercept(features)
             sizes = [_PATTERN_WIDTH] * 3 + [self.channels, _POINTS]
             shift, scale, later_shift, colour, zoom = self.steer(inputs)[:, None].split(sizes, 2)
             points = (inputs @ self.place).view(len(features), 1, _POINTS, -1)
-            offsets = (self.grid[pixels][:, None] - points) * (4 * zoom.clamp(-3, 3).exp())[..., None]
+            offsets = (self.grid[pixels][:, None] - points) * (4 * zoom.clamp(-3, 3).exp())[
+                ..., None
+            ]
             distances = (offsets.square().sum(3) + 1e-3).sqrt()
             hidden = self.first(torch.cat([offsets.flatten(2), distances], 2)).add_(shift).relu_()
             hidden = torch.addcmul(later_shift, self.second(hidden), 1 + scale).relu_()

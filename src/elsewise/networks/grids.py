@@ -54,7 +54,9 @@ def blurred(images: Tensor, times: int = 1) -> Tensor:
         side = images.shape[axis]
         first, last = images.narrow(axis, 0, 1), images.narrow(axis, side - 1, 1)
         padded = torch.cat([first, images, last], axis)
-        images = images.lerp(padded.narrow(axis, 0, side).lerp(padded.narrow(axis, 2, side), 0.5), 0.5)
+        images = images.lerp(
+            padded.narrow(axis, 0, side).lerp(padded.narrow(axis, 2, side), 0.5), 0.5
+        )
     return images
 
 

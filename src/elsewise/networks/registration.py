@@ -40,10 +40,14 @@ def registered(images: Tensor, template: Tensor) -> Tensor:
         curvature = curvature[0].movedim(0, -1).unflatten(-1, (axes, axes))
         stiffness = _STIFFNESS * curvature.diagonal(0, -2, -1).mean() + 1e-9
         inverse = torch.linalg.inv(curvature + stiffness * torch.eye(axes).to(curvature))
-        curvature, inverse = (part.movedim((-2, -1), (0, 1)).contiguous() for part in (curvature, inverse))
+        curvature, inverse = (
+            part.movedim((-2, -1), (0, 1)).contiguous() for part in (curvature, inverse)
+        )
         for _ in range(steps):
             miss = warped(moving, enlarged(displacement, level)) - fixed
-            pull = _times(curvature, displacement) - averaged((gradient * miss[:, None]).sum(2), cells)
+            pull = _times(curvature, displacement) - averaged(
+                (gradient * miss[:, None]).sum(2), cells
+            )
             for _ in range(_SWEEPS):
                 displacement = _times(inverse, pull + stiffness * blurred(displacement))
     return displacement

@@ -21,8 +21,11 @@ def summary_table(state: ModelState) -> pd.DataFrame:
             "mechanism": type(mechanism).__name__,
             "form": form_of(mechanism),
             "rows": fitted.rows_used,
-            "held_out_fit": float(mechanism.held_out_fit) if isinstance(mechanism, FlowMatching) else math.nan,
-            "edit_achieved": {parent: round(edit.share, 2) for parent, edit in edits.items()} or math.nan,
+            "held_out_fit": float(mechanism.held_out_fit)
+            if isinstance(mechanism, FlowMatching)
+            else math.nan,
+            "edit_achieved": {parent: round(edit.share, 2) for parent, edit in edits.items()}
+            or math.nan,
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("variable")
 

@@ -10,12 +10,12 @@ from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows
 from elsewise.errors import check_count
 from elsewise.mechanisms.array.base import ArrayMechanism, normal_like
+from elsewise.mechanisms.array.parent_effects import effects_for
 from elsewise.mechanisms.array.predictor import training_steps
 from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import embedder, network_maker
 from elsewise.networks.encoders import ArrayEncoder, hidden_matrices, perceptron
 from elsewise.networks.transforms import normal_log_density
-from elsewise.mechanisms.array.parent_effects import effects_for
 from elsewise.training.budget import Budget
 from elsewise.training.stage import Stage
 
@@ -57,7 +57,9 @@ class ConditionalVAE(ArrayMechanism):
         self.effects.start(train, Budget.until(deadline))
 
     def generator_stages(self, rows: int) -> list[Stage]:
-        modules = nn.ModuleList([self.features, self.summarise, self.posterior, self.embed, self.decoder])
+        modules = nn.ModuleList(
+            [self.features, self.summarise, self.posterior, self.embed, self.decoder]
+        )
         matrices, steps = hidden_matrices(modules, [self.posterior[-1]]), training_steps(rows, 25)
         last = Stage(self.loss, modules, steps, 64, 1e-3, matrices, heavy=True, name="autoencoder")
         return [*self.effects.stages(rows), last]
@@ -98,5 +100,6 @@ class ConditionalVAE(ArrayMechanism):
         return (
             fit
             - divergence
-            + self.effects.log_determinant(features) + self.scaling.log_determinant()
+            + self.effects.log_determinant(features)
+            + self.scaling.log_determinant()
         )

@@ -11,12 +11,13 @@ from torch import Generator, Tensor, nn
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows, take
 from elsewise.errors import InputError
+from elsewise.mechanisms.array.achieved_edits import AchievedEdit, EditTrial
 from elsewise.mechanisms.array.predictor import Predictor
 from elsewise.mechanisms.base import Likelihood, Mechanism, drawing_from
 from elsewise.networks.encoders import ArrayScaling, rows_per_chunk
 from elsewise.networks.features import ParentFeatures
-from elsewise.mechanisms.array.achieved_edits import AchievedEdit, EditTrial
 from elsewise.training.budget import Budget
+from elsewise.training.devices import size_factor
 from elsewise.training.stage import Stage
 
 _VALUES_FOR_STATISTICS = 2**23
@@ -70,8 +71,8 @@ class ArrayMechanism(Mechanism):
             self.predictor.calibrate(held_out.at_most(500))
             self._score_edits(held_out.at_most(_SCORED_CASES), Budget.until(deadline))
 
-    def up_to_date(self) -> Mechanism:
-        """What a new fit should use in its place: itself, unless it is of an earlier version."""
+    def for_device(self, device: torch.device) -> Mechanism:
+        """What a new fit on `device` should use in its place."""
         return self
 
     def achieved_edits(self) -> dict[str, AchievedEdit]:
@@ -88,7 +89,10 @@ class ArrayMechanism(Mechanism):
 
     def _score_edits(self, held_out: Rows, budget: Budget) -> None:
         assert self.predictor is not None
-        trials, clock = {name: EditTrial(self.predictor, name) for name in self.predictor.targets}, budget.clock()
+        trials, clock = (
+            {name: EditTrial(self.predictor, name) for name in self.predictor.targets},
+            budget.clock(),
+        )
         for step, (rows, donors) in enumerate(self.swaps(held_out)):
             if step * len(rows) >= 24 and clock.has_run_out(step):
                 break
@@ -148,7 +152,8 @@ class ArrayMechanism(Mechanism):
     def _in_chunks(
         self, function: Callable[..., Tensor], tensor: Tensor, *parents: Parents
     ) -> Tensor:
-        device, size = self.features.centre.device, rows_per_chunk(self.kind)
+        device = self.features.centre.device
+        size = rows_per_chunk(self.kind) * size_factor(device)
         results = []
         for start in range(0, max(1, len(tensor)), size):
             rows = slice(start, start + size)

@@ -7,8 +7,8 @@ from elsewise.networks.encoders import VALUES_A_CHUNK
 from elsewise.networks.grids import blurred, enlarged, warped, white_noise
 from elsewise.networks.least_squares import least_squares, with_intercept
 from elsewise.networks.registration import displacement_sides, inverted, registered
-from elsewise.training.budget import Budget, Clock
 from elsewise.randomness import torch_generator
+from elsewise.training.budget import Budget, Clock
 
 _TRIAL_CASES, _TEMPLATE_CASES = 24, 64
 # Registered scans leave about 1% of their contrast unexplained; digits, faces and objects over 15%.
@@ -66,10 +66,15 @@ class Deformation(nn.Module):
     def forward(self, images: Tensor, old: Tensor, new: Tensor) -> Tensor:
         """The same cases with the features `new`. Sensor noise stays where it is."""
         step = _terms(new) - _terms(old)
-        displacement, shift = registered(images, self.template), torch.tensordot(step, self.shift, 1)
+        displacement, shift = (
+            registered(images, self.template),
+            torch.tensordot(step, self.shift, 1),
+        )
         before, after = (inverted(field) for field in (displacement, displacement + shift))
         movement = enlarged(-warped(shift, after), self.sides)
-        noise = white_noise(images - warped(self.template, enlarged(before, self.sides), sharp=True))
+        noise = white_noise(
+            images - warped(self.template, enlarged(before, self.sides), sharp=True)
+        )
         shading = warped(torch.tensordot(step, self.shading, 1), enlarged(after, self.sides))
         return warped(images - noise, movement, sharp=True) + noise + shading
 
@@ -88,7 +93,9 @@ def _template(images: Tensor, rounds: int) -> Tensor:
     return template
 
 
-def _aligned(images: Tensor, template: Tensor, clock: Clock | None = None, at_least: int = 0) -> tuple[Tensor, Tensor]:
+def _aligned(
+    images: Tensor, template: Tensor, clock: Clock | None = None, at_least: int = 0
+) -> tuple[Tensor, Tensor]:
     displacements, aligned = [], []
     for chunk in images.split(max(1, VALUES_A_CHUNK // template.numel())):
         displacements.append(registered(chunk, template))
@@ -125,7 +132,9 @@ def _squares_matter(features: Tensor, *fields: Tensor) -> bool:
     is_continuous = torch.tensor([len(column.unique()) > 2 for column in features.T])
     for field in fields:
         slopes, variances, residuals = _regression(_terms(features), field)
-        ratios = slopes.square().flatten(1).mean(1) / (variances * residuals.square().mean() + 1e-20)
+        ratios = slopes.square().flatten(1).mean(1) / (
+            variances * residuals.square().mean() + 1e-20
+        )
         if (ratios[features.shape[1] :][is_continuous] > 2).any():
             return True
     return False

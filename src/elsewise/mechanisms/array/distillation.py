@@ -88,7 +88,9 @@ class Distillation:
         )
         test_count = max(_MIN_TEST_EXAMPLES, min(len(held_out), _TEST_EXAMPLES, count))
         with autocast():
-            tests = self._stored(held_out, test_count, budget.part("held out", 0.2), _MIN_TEST_EXAMPLES)
+            tests = self._stored(
+                held_out, test_count, budget.part("held out", 0.2), _MIN_TEST_EXAMPLES
+            )
             return self._stored(train, count, budget.part("training"), 1), tests
 
     def _visible_parents(self) -> list[str]:
@@ -115,14 +117,22 @@ class Distillation:
         teacher, count = self.teacher, len(batch)
         donated = donors[torch.randint(len(donors), (count,), generator=batch.generator).numpy()]
         visible = {name: batch.parents[name] for name in self._visible_parents()}
-        worlds = batch.parents, batch.parents | _some_swapped(visible, donated.parents, batch.generator)
+        worlds = (
+            batch.parents,
+            batch.parents | _some_swapped(visible, donated.parents, batch.generator),
+        )
         before, after = (teacher.features(parents, count) for parents in worlds)
-        old, new = teacher.condition(before), teacher.condition(teacher.as_the_flow_sees(before, after))
+        old, new = (
+            teacher.condition(before),
+            teacher.condition(teacher.as_the_flow_sees(before, after)),
+        )
         source = teacher.effects.remove(teacher.scaling(batch.value), old.features)
         assert new.bounds is not None
         target = teacher.flow.edit(source, old, new).clamp(*new.bounds)
         codes = [
-            torch.column_stack([source.new_empty(count, 0), *(parents[name] for name in self.scalars)])
+            torch.column_stack(
+                [source.new_empty(count, 0), *(parents[name] for name in self.scalars)]
+            )
             for parents in worlds
         ]
         images = source, target.where(target.isfinite(), source)

@@ -101,7 +101,9 @@ class Flow(nn.Module):
         `guidance` lengthens them.
         """
         point, velocities = self.invert(standard, old)
-        for (time, length), (before, taken) in zip(self.schedule, pairwise(velocities), strict=True):
+        for (time, length), (before, taken) in zip(
+            self.schedule, pairwise(velocities), strict=True
+        ):
             difference = self._bounded_velocity(point, time, new) - before
             point = point + length * (taken + (1 + self.guidance * (0.5 + time)) * difference)
         return point / self.data_spread
@@ -115,7 +117,9 @@ class Flow(nn.Module):
         times = [1 - (step / _DENSITY_STEPS) ** 2 for step in range(_DENSITY_STEPS + 1)]
         for start, end in pairwise(times):
             middle = point + (end - start) / 2 * self.velocity(point, start, condition)
-            velocity, divergence = self._with_divergence(middle, (start + end) / 2, condition, generator)
+            velocity, divergence = self._with_divergence(
+                middle, (start + end) / 2, condition, generator
+            )
             point, total = point + (end - start) * velocity, total + (end - start) * divergence
         return total + normal_log_density(point).flatten(1).sum(1)
 

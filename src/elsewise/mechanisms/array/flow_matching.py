@@ -14,12 +14,13 @@ from elsewise.mechanisms.array.flow import Condition, Flow
 from elsewise.mechanisms.array.parent_effects import ImageEffects, effects_for
 from elsewise.mechanisms.array.predictor import training_steps
 from elsewise.mechanisms.registry import register
-from elsewise.networks.conditional import network_maker
+from elsewise.networks.conditional import USUAL_WIDTH, network_maker
 from elsewise.networks.editor import Editor
 from elsewise.networks.encoders import hidden_matrices
 from elsewise.networks.least_squares import least_squares
 from elsewise.randomness import torch_generator
 from elsewise.training.budget import Budget
+from elsewise.training.devices import size_factor
 from elsewise.training.stage import Stage, clearly_lower
 
 _TRIAL_GUIDANCE, _MAX_GUIDANCE = 0.25, 0.35
@@ -82,12 +83,27 @@ class FlowMatching(ArrayMechanism):
                 check_count(count, name, maximum=1024 if name == "width" else 10_000)
         for name, maker in {"network": network, "encoder": encoder}.items():
             if isinstance(maker, nn.Module) or not (maker is None or callable(maker)):
-                raise InputError(f"{name} must be a function or class that makes a torch.nn.Module.")
+                raise InputError(
+                    f"{name} must be a function or class that makes a torch.nn.Module."
+                )
         if network is not None and width is not None:
             raise InputError("width is that of the built-in network. Give either it or network.")
         super().__init__(
-            steps=steps, distil=distil, width=width, batch_size=batch_size, network=network, encoder=encoder
+            steps=steps,
+            distil=distil,
+            width=width,
+            batch_size=batch_size,
+            network=network,
+            encoder=encoder,
         )
+
+    def for_device(self, device: torch.device) -> "FlowMatching":
+        """A wider network where there is room. The width is a setting, so that a file keeps it."""
+        factor, settings = size_factor(device), self.settings
+        is_chosen = settings["width"] or settings["network"] or type(self) is not FlowMatching
+        if factor == 1 or is_chosen:
+            return self
+        return FlowMatching(**settings | {"width": 8 * round(USUAL_WIDTH * factor**0.5 / 8)})
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
         super().build(name, kind, parents)
@@ -206,12 +222,20 @@ class FlowMatching(ArrayMechanism):
         for step, (rows, donors) in enumerate(self.swaps(held_out + held_out[::-1])):
             if step > 1 and clock.has_run_out(step):
                 break
-            old, new = (self.condition(self.features(part.parents, len(rows))) for part in (rows, donors))
+            old, new = (
+                self.condition(self.features(part.parents, len(rows))) for part in (rows, donors)
+            )
             standard = self.effects.remove(self.scaling(rows.value), old.features)
             real.append(self.flow.loss(standard, old, torch_generator(step)))
             moved.append(self.flow.loss(standard - old.mean + new.mean, new, torch_generator(step)))
-        import sys; print("dependence", float(torch.cat(moved).mean()/torch.cat(real).mean()), len(torch.cat(real)))
-        return clearly_lower((1 + _MIN_LOSS_FROM_WRONG_PARENTS) * torch.cat(real), torch.cat(moved), 1.0)
+        print(
+            "dependence",
+            float(torch.cat(moved).mean() / torch.cat(real).mean()),
+            len(torch.cat(real)),
+        )
+        return clearly_lower(
+            (1 + _MIN_LOSS_FROM_WRONG_PARENTS) * torch.cat(real), torch.cat(moved), 1.0
+        )
 
     def _find_parents_that_act_by_gain(self, rows: Rows) -> None:
         """Those whose effect on the mean is mostly the gain's, and that the flow hardly uses."""
@@ -221,9 +245,14 @@ class FlowMatching(ArrayMechanism):
         def loss(features: Tensor) -> Tensor:
             return self.flow.loss(standard, self.condition(features), torch_generator(0)).mean()
 
-        is_hidden, baseline = features.new_zeros(features.shape[1], dtype=torch.bool), loss(features)
+        is_hidden, baseline = (
+            features.new_zeros(features.shape[1], dtype=torch.bool),
+            loss(features),
+        )
         for position, (name, values) in enumerate(rows.parents.items()):
-            swapped = self.features(rows.parents | {name: values.roll(len(rows) // 3, 0)}, len(rows))
+            swapped = self.features(
+                rows.parents | {name: values.roll(len(rows) // 3, 0)}, len(rows)
+            )
             left = (effects.mean(swapped) - effects.mean(features)).norm()
             whole = (effects.expected(swapped) - effects.expected(features)).norm()
             if left < whole / 2 and loss(swapped) < (1 + _MIN_LOSS_FROM_WRONG_PARENTS) * baseline:
@@ -261,7 +290,9 @@ class FlowMatching(ArrayMechanism):
             plain, guided, asked = torch.cat(misses, 1)
             shortfall, gain = -(plain * asked).sum(), ((guided - plain) * asked).sum()
             if gain > 0:
-                self.flow.guidance.fill_((_TRIAL_GUIDANCE * shortfall / gain).clamp(0, _MAX_GUIDANCE))
+                self.flow.guidance.fill_(
+                    (_TRIAL_GUIDANCE * shortfall / gain).clamp(0, _MAX_GUIDANCE)
+                )
 
     def _edited_values(self, value: Tensor, old: Parents, new: Parents) -> Tensor:
         features = self.features(old, len(value)), self.features(new, len(value))
@@ -291,4 +322,6 @@ class FlowMatching(ArrayMechanism):
         features = self.features(parents, len(value))
         standard = self.effects.remove(self.scaling(self._dequantised(value, generator)), features)
         log_determinant = self.effects.log_determinant(features) + self.scaling.log_determinant()
-        return self.flow.log_density(standard, self.condition(features), generator) + log_determinant
+        return (
+            self.flow.log_density(standard, self.condition(features), generator) + log_determinant
+        )

@@ -213,7 +213,9 @@ class ImageEffects(Effects):
         if self.is_determined:
             # The leftover is then the mean's own error, which would be a ghost anywhere else.
             noise = white_noise(leftover)
-            moved, error = (part.square().flatten(1).mean(1) for part in (after - before, leftover - noise))
+            moved, error = (
+                part.square().flatten(1).mean(1) for part in (after - before, leftover - noise)
+            )
             leftover = noise.lerp(leftover, per_row((-moved / (error + 1e-12)).exp(), leftover))
         return self.restore(after + leftover, new)
 
@@ -236,7 +238,9 @@ class ImageEffects(Effects):
         """The moving pattern gets a short trial, and goes on only if it wins."""
         epochs, share = (150, 4.0) if self.is_determined else (8, 0.05)
         dense, steps = self.mean_image.dense, training_steps(rows, epochs)
-        stages = [Stage(self._mean_loss, dense, steps, 64, 3e-3, share=share, heavy=True, name="mean")]
+        stages = [
+            Stage(self._mean_loss, dense, steps, 64, 3e-3, share=share, heavy=True, name="mean")
+        ]
         if "pattern" not in self.parts:
             return stages
         trial = Stage(
@@ -321,7 +325,10 @@ class ImageEffects(Effects):
         nearest = distances.topk(_NEIGHBOURS, largest=False)
         images = scaling(rows[cases.numpy()].value)
         gaps = torch.stack(
-            [(scaling(rows[column.numpy()].value) - images).square().mean() for column in nearest.indices.T]
+            [
+                (scaling(rows[column.numpy()].value) - images).square().mean()
+                for column in nearest.indices.T
+            ]
         )
         line = least_squares(with_intercept(nearest.values.mean(0)[:, None]), gaps[:, None])
         print("nugget", float(line[0] / gaps[0]))

@@ -29,7 +29,12 @@ class Predictor(nn.Module):
     error: Tensor
     class_shares: Tensor
 
-    def __init__(self, kind: Kind, targets: Mapping[str, Kind], make_encoder: Callable[..., nn.Module] | None = None) -> None:
+    def __init__(
+        self,
+        kind: Kind,
+        targets: Mapping[str, Kind],
+        make_encoder: Callable[..., nn.Module] | None = None,
+    ) -> None:
         super().__init__()
         self.targets = dict(targets)
         self.sizes = [
@@ -37,7 +42,11 @@ class Predictor(nn.Module):
             for target in targets.values()
         ]
         outputs = sum(self.sizes)
-        self.encoder = UsersEncoder(kind, outputs, make_encoder) if make_encoder else ArrayEncoder(kind, outputs)
+        self.encoder = (
+            UsersEncoder(kind, outputs, make_encoder)
+            if make_encoder
+            else ArrayEncoder(kind, outputs)
+        )
         self.register_buffer("centre", torch.zeros(len(targets), dtype=torch.float64))
         self.register_buffer("spread", torch.ones(len(targets), dtype=torch.float64))
         self.register_buffer("error", torch.ones(len(targets), dtype=torch.float64))
@@ -74,7 +83,9 @@ class Predictor(nn.Module):
     def readings(self, values: Tensor) -> dict[str, Tensor]:
         """Class probabilities, or the standardised value in a single column."""
         outputs = self(values).items()
-        return {name: output.softmax(1) if self._is_class(name) else output for name, output in outputs}
+        return {
+            name: output.softmax(1) if self._is_class(name) else output for name, output in outputs
+        }
 
     def loss(self, rows: Rows) -> Tensor:
         losses = []
@@ -139,11 +150,11 @@ class Predictor(nn.Module):
 
     def log_ratio(self, outputs: Mapping[str, Tensor], candidates: Parents) -> Tensor:
         """log q(candidates | array) − log q(candidates): by Bayes' rule, the log likelihood."""
-        ratios = []
+        ratios, device = [], self.centre.device
         for position, (name, shares) in enumerate(
             zip(self.targets, self.class_shares.split(self.sizes), strict=True)
         ):
-            output, codes = outputs[name].double(), candidates[name]
+            output, codes = outputs[name].to(device).double(), candidates[name].to(device)
             if self._is_class(name):
                 ratio = (output / self.error[position]).log_softmax(1) - shares.log()
                 ratios.append(ratio.gather(1, codes.long()[:, None])[:, 0])
@@ -152,7 +163,7 @@ class Predictor(nn.Module):
                 ratios.append(
                     (standard**2 - ((standard - output[:, 0]) / self.error[position]) ** 2) / 2
                 )
-        return torch.stack(ratios).sum(0)
+        return torch.stack(ratios).sum(0).cpu()
 
     def _is_class(self, name: str) -> bool:
         return isinstance(self.targets[name], Categorical)

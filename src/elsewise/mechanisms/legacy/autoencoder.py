@@ -7,17 +7,14 @@ import torch
 from torch import Generator, Tensor
 
 from elsewise.data.kinds import Kind
-from elsewise.data.rows import Parents, Rows
-from elsewise.errors import check_count
-from elsewise.mechanisms.array.base import normal_like
+from elsewise.data.rows import Parents
 from elsewise.mechanisms.array import autoencoder as current
+from elsewise.mechanisms.array.base import normal_like
 from elsewise.mechanisms.legacy.base import FirstArrayMechanism
-from elsewise.mechanisms.array.predictor import training_steps
 from elsewise.mechanisms.registry import register
-from elsewise.networks.conditional import network_maker, embedder
-from elsewise.networks.encoders import ArrayEncoder, hidden_matrices, perceptron
+from elsewise.networks.conditional import embedder, network_maker
+from elsewise.networks.encoders import ArrayEncoder, perceptron
 from elsewise.networks.transforms import normal_log_density
-from elsewise.training.stage import Stage
 
 _DECODER_SPREAD = 0.5
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
 from elsewise.data.kinds import Kind
@@ -13,15 +14,15 @@ from elsewise.mechanisms.legacy.conditioning import ConditionalScaling
 
 
 class FirstArrayMechanism(ArrayMechanism):
-    successor: type[Mechanism]
+    successor: type[ArrayMechanism]
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
         super().build(name, kind, parents)
         del self.scaling, self.edit_scores
         self.standardise = ConditionalScaling(kind, self.features.plain_size)
 
-    def up_to_date(self) -> Mechanism:
-        return self.successor(**self.settings)
+    def for_device(self, device: torch.device) -> Mechanism:
+        return self.successor(**self.settings).for_device(device)
 
     def achieved_edits(self) -> dict[str, AchievedEdit]:
         return {}

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from elsewise.networks.conditional import UNet, embedder
 from elsewise.mechanisms.legacy.landmarks import Landmarks
+from elsewise.networks.conditional import UNet, embedder
 
 _MASK_FLOOR = 0.03
 

@@ -5,23 +5,17 @@ from collections.abc import Mapping
 from itertools import pairwise
 
 import torch
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 
-from elsewise.data.kinds import Categorical, Image, Kind, Vector
-from elsewise.data.rows import Parents, Rows
-from elsewise.errors import check_count
+from elsewise.data.kinds import Image, Kind
+from elsewise.data.rows import Parents
 from elsewise.mechanisms.array import flow_matching as current
 from elsewise.mechanisms.legacy.base import FirstArrayMechanism
-from elsewise.mechanisms.array.distillation import Distillation
-from elsewise.mechanisms.array.predictor import training_steps
-from elsewise.mechanisms.registry import register
-from elsewise.networks.conditional import UNet, network_maker, embedder
 from elsewise.mechanisms.legacy.editor import Editor
-from elsewise.networks.encoders import hidden_matrices
 from elsewise.mechanisms.legacy.landmarks import Landmarks
+from elsewise.mechanisms.registry import register
+from elsewise.networks.conditional import UNet, embedder, network_maker
 from elsewise.networks.transforms import normal_log_density
-from elsewise.training.budget import Budget
-from elsewise.training.stage import Stage
 
 _FREQUENCIES = (0.5, 1.0, 2.0, 4.0)
 _LARGEST_EXACT_TRACE = 8
