@@ -11,6 +11,7 @@ import elsewise as ew
 from elsewise.data.kinds import Image, Real, Vector
 from elsewise.mechanisms import CouplingFlow, FlowMatching
 from elsewise.mechanisms.array.distillation import Distillation
+from elsewise.mechanisms.array.flow_trials import FlowTrials
 from elsewise.mechanisms.array.predictor import Predictor
 from elsewise.mechanisms.base import Rows
 from elsewise.networks.conditional import EMBEDDING_SIZE, UNet
@@ -50,7 +51,7 @@ def test_every_route_gives_the_same_counterfactual(bars_model):
     with torch.no_grad():
         generated = mechanism.generate(torch.tensor(bars_model.abduct(seen)["image"]), parents)
     np.testing.assert_allclose(generated, answer["image"], atol=0.501)
-    assert "by FlowMatching (mean" in repr(bars_model) and "editor)" in repr(bars_model)
+    assert f"by FlowMatching ({mechanism.form})" in repr(bars_model)
 
 
 def test_the_summary_says_how_much_of_an_edit_is_achieved(bars_model):
@@ -87,7 +88,7 @@ def test_a_flow_whose_gate_runs_away_stays_within_the_kind(bars_model):
 
 def test_the_editor_is_judged_on_many_images_however_large_they_are(monkeypatch):
     monkeypatch.setattr("elsewise.networks.encoders.VALUES_A_CHUNK", 1)
-    monkeypatch.setattr(FlowMatching, "_leftover_depends_on_parents", lambda *_: True)
+    monkeypatch.setattr(FlowTrials, "_leftover_depends_on_parents", lambda *_: True)
     judged, judge = [], Distillation._accept_or_reject
 
     def counting(distillation, examples, budget):
@@ -124,7 +125,7 @@ def tiny_encoder(channels, sides, outputs):
 
 
 def test_a_users_network_and_encoder_are_trained_repeatably_and_handed_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(FlowMatching, "_leftover_depends_on_parents", lambda *_: True)
+    monkeypatch.setattr(FlowTrials, "_leftover_depends_on_parents", lambda *_: True)
     chosen, data = {"image": FlowMatching(network=TinyNetwork, encoder=tiny_encoder)}, bars(100)[0]
     first, second = (ew.SCM("height -> image", chosen).fit(data, steps=40) for _ in range(2))
     assert first.mechanisms["image"].flow.network.rest[0].num_batches_tracked > 0

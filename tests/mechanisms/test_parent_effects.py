@@ -124,3 +124,22 @@ def test_white_noise_takes_the_grain_and_leaves_an_edge():
     noise = white_noise(grain + 100 * (torch.arange(40) > 19))
     assert noise.abs().max() < 5
     assert np.corrcoef(noise.flatten(), grain.flatten())[0, 1] > 0.8
+
+
+def test_a_mean_that_moves_is_chosen_for_a_thing_that_its_parents_place():
+    rng = np.random.default_rng(0)
+    rows, columns = np.indices((24, 24))
+    place, grain = rng.uniform(4, 19, (2, 300, 1, 1)), rng.normal(0, 10, (300, 24, 24))
+    disc = 100.0 * (np.hypot(rows - place[0], columns - place[1]) < 3)
+    frame = pd.DataFrame(place[..., 0, 0].T, columns=["down", "right"])
+    model = ew.SCM(
+        "down, right -> image",
+        {"image": ew.mechanisms.FlowMatching(2, False, width=4, batch_size=4)},
+    )
+    image = (
+        model.fit(ew.Dataset(frame, arrays={"image": disc + grain}), steps=1500)
+        .summary()
+        .loc["image"]
+    )
+    assert image["form"].startswith("moving mean")
+    assert image["held_out_fit"] > 0.85 * disc.var(0).mean() / (disc + grain).var(0).mean()

@@ -79,18 +79,10 @@ def test_sizes_grow_with_memory(gigabytes, factor):
         assert (size_factor("cpu"), size_factor(gpu)) == (1, factor)
 
 
-class Sized(ew.mechanisms.LinearGaussian):
-    def __init__(self, width=None):
-        super().__init__()
-        self.width = width
-
-    def for_device(self, device):
-        return Sized(self.width or 10 * size_factor(device))
-
-
-def test_a_mechanism_is_sized_for_the_device_of_its_fit_and_loads_on_any(tmp_path):
+def test_the_image_mechanism_is_sized_for_the_device_of_its_fit_and_loads_on_any(tmp_path):
     with stand_in_gpu(80) as gpu:
-        model = ew.SCM("x -> m", {"x": Sized(3), "m": Sized()}).fit(chain_frame(50), device=gpu)
-        model.save(tmp_path / "model")
-    loaded = ew.load(tmp_path / "model", {"x": Sized(3), "m": Sized()}, device="cpu")
-    assert [mechanism.width for mechanism in loaded.mechanisms.values()] == [3, 80]
+        ew.SCM("height -> image").fit(bars(50)[0], steps=2, device=gpu).save(tmp_path / "model")
+    image = ew.load(tmp_path / "model", device="cpu").mechanisms["image"]
+    assert (image.flow.network.first_width, image.batch_size) == (88, 512)
+    narrow = ew.mechanisms.FlowMatching(width=8)
+    assert narrow.for_device(torch.device("cpu"), image.kind).settings["width"] == 8

@@ -8,12 +8,15 @@ from stand_in_gpu import DeviceError, is_on_gpu, stand_in_gpu
 
 import elsewise as ew
 from elsewise.mechanisms import ConditionalVAE, CouplingFlow, FlowMatching
+from elsewise.mechanisms.array.flow_trials import FlowTrials
 from elsewise.simulate.latent import chain_problem
+from elsewise.simulate.scans import Scans
 from elsewise.training.loop import TrainingLoop
 
 CASES = [
     (FlowMatching(), "image", (8, 8)),
     (FlowMatching(steps=2), "vector", (3,)),
+    (FlowMatching(2, width=4), "volume", (4, 5, 6)),
     (ConditionalVAE(2), "image", (8, 8, 3)),
     (CouplingFlow(conditional_couplings=True), "image", (4, 4)),
 ]
@@ -39,6 +42,11 @@ def trained_on(monkeypatch):
             devices.add(next(loop.stage.module.parameters()).device)
         return loop.step >= 3
 
+    depends = FlowTrials._leftover_depends_on_parents
+    # So few steps would never earn the flow and the editor their parts.
+    monkeypatch.setattr(
+        FlowTrials, "_leftover_depends_on_parents", lambda *call: depends(*call) or True
+    )
     monkeypatch.setattr(TrainingLoop, "_has_stalled", has_stalled)
     return devices
 
@@ -118,3 +126,18 @@ def test_hidden_variables_are_found_and_encoded_on_the_device(gpu, trained_on, t
     hidden = ew.load(tmp_path / "m", device=gpu)
     assert trained_on == {gpu} and hidden.model.state.device == gpu
     assert np.isfinite(hidden.encode(chain.x[:2])).all(axis=None)
+
+
+def test_each_part_of_the_image_mechanism_answers_on_the_device(gpu):
+    scans = Scans(40, (24, 24)).render()
+    model = ew.SCM("age -> image", {"image": FlowMatching(2, width=4)}).fit(
+        scans, steps=20, device=gpu
+    )
+    image, forms = model.mechanisms["image"], []
+    effects = image.effects
+    switches = [image.is_distilled, effects.deformation.is_used, effects.gain.strengths]
+    for switch in [*switches, effects.mean_image.moves, image.flow_edits, effects.is_determined]:
+        forms.append(image.form)
+        switch.copy_(switch.logical_not())
+        assert model.counterfactual(scans[:2], {"age": 50})["image"].shape == (2, 24, 24)
+    assert forms[0].startswith("deformation") and len(set(forms)) == 6

@@ -139,7 +139,9 @@ class UNet(nn.Module):
             hidden = patches_to_pixels(up(hidden), 2)
             hidden = block(skips.pop() + hidden if skips else hidden, embedding)
         pixels = patches_to_pixels(self.head(self.last_modulation(hidden, embedding)), self.patch)
-        return pixels[(..., *map(slice, self.sides))].float()
+        for axis, side in enumerate(self.sides, 2):
+            pixels = pixels.narrow(axis, 0, side)
+        return pixels.float()
 
 
 def network_maker(

@@ -159,6 +159,6 @@ class MovingPattern(nn.Module):
             hidden = self.first(torch.cat([offsets.flatten(2), distances], 2)).add_(shift).relu_()
             hidden = torch.addcmul(later_shift, self.second(hidden), 1 + scale).relu_()
             logit, shade = self.head(hidden).split([1, self.channels], 2)
-            # It starts as a soft blob around the first point, which draws that point to its place.
+            # It starts as a soft blob around the first point, which draws that to its place.
             cover = (8 * logit + 1 - 1.5 * distances[..., :1]).clamp(min=-12).sigmoid()
             return behind.lerp((3 * colour + shade).mT, cover.mT)

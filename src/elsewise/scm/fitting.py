@@ -89,7 +89,7 @@ def built_for(
     kind, parents = kinds[family.name], {name: kinds[name] for name in family.parents}
     template = default_mechanism(kind) if template is None else template
     if isinstance(template, ArrayMechanism):
-        template = template.for_device(device)
+        template = template.for_device(device, kind)
     return built(template, family.name, kind, parents, torch_generator(seed, family, "build"))
 
 

@@ -194,10 +194,10 @@ class CausalModel:
 
         Returns:
             A table with one row a variable. `form` is what its fit chose; for an image, the parts
-            that answer counterfactuals. `held_out_fit` is the share of its variance that its parents
-            explain in rows kept out of the fit, and is NaN where the mechanism ends by fitting all
-            rows. For an image or a vector, `edit_achieved` maps each scalar parent to the share of
-            a change that edits achieve: one is right, and NaN means that it cannot be read.
+            that answer counterfactuals. For a `FlowMatching`, `held_out_fit` is the share of the
+            variance that the parents explain in rows kept out of the fit; it is NaN for the others.
+            For an image or a vector, `edit_achieved` maps each scalar parent to the share of a
+            change that edits achieve: one is right, and NaN means that it cannot be read.
 
         >>> model.summary().loc["pressure", ["mechanism", "form", "rows"]].tolist()
         ['SplineFlow', 'line', ...2000...]

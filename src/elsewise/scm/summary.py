@@ -31,6 +31,6 @@ def summary_table(state: ModelState) -> pd.DataFrame:
 
 
 def form_of(mechanism: Mechanism) -> str:
-    """What its fit chose, if it had a choice. Users' mechanisms may use the name for other things."""
+    """What its fit chose, if it had a choice. A user's mechanism may mean something else."""
     form = getattr(mechanism, "form", "")
     return form if isinstance(form, str) else ""

@@ -36,7 +36,6 @@ class ConditionalVAE(ArrayMechanism):
     (3, 2)
     """
 
-    kinds = ("image", "vector", "volume")
     density_caveat = "a lower bound (the ELBO), estimated from one draw"
 
     def __init__(self, latent_size: int = 32) -> None:

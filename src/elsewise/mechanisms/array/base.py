@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ class ArrayMechanism(Mechanism):
     sample; keeping it in a counterfactual makes a tiny intervention give a tiny change.
     """
 
-    kinds = ("image", "vector")
+    kinds: ClassVar[tuple[str, ...]] = ("image", "vector", "volume")
     code_size: int
     residual_size: int
     edit_scores: Tensor
@@ -71,8 +72,8 @@ class ArrayMechanism(Mechanism):
             self.predictor.calibrate(held_out.at_most(500))
             self._score_edits(held_out.at_most(_SCORED_CASES), Budget.until(deadline))
 
-    def for_device(self, device: torch.device) -> Mechanism:
-        """What a new fit on `device` should use in its place."""
+    def for_device(self, device: torch.device, kind: Kind) -> Mechanism:
+        """What a new fit on `device`, of a variable of this `kind`, should use in its place."""
         return self
 
     def achieved_edits(self) -> dict[str, AchievedEdit]:

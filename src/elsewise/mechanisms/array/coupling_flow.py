@@ -40,6 +40,7 @@ class CouplingFlow(ArrayMechanism):
     (3, 2)
     """
 
+    kinds = ("image", "vector")
     residual_size = 0
     whitening: Tensor
 

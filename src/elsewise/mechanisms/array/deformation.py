@@ -141,7 +141,7 @@ def _squares_matter(features: Tensor, *fields: Tensor) -> bool:
 
 
 def _shrunk(slopes: Tensor, variances: Tensor, residuals: Tensor) -> Tensor:
-    """James-Stein: each slope loses the share of its neighbourhood's energy that chance explains."""
+    """James-Stein: a slope loses the share of its neighbourhood's energy that chance explains."""
     chance = torch.tensordot(variances[:, None], residuals.square().mean(0, keepdim=True), 1)
     share = blurred(chance, 2) / (blurred(slopes.square(), 2) + 1e-20)
     return slopes * (1 - share).clamp(min=0)

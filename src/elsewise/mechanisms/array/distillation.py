@@ -70,7 +70,6 @@ class Distillation:
             edited = self._edited(source, batch.parents["means"], batch.parents["features"])
             missed += float((edited - target).square().sum())
             moved += float((source - target).square().sum())
-        print("editor unexplained", missed / moved, len(examples))
         self.teacher.is_distilled.fill_(missed < _MAX_UNEXPLAINED * moved)
 
     def _prepare(
@@ -127,7 +126,7 @@ class Distillation:
             teacher.condition(teacher.as_the_flow_sees(before, after)),
         )
         source = teacher.effects.remove(teacher.scaling(batch.value), old.features)
-        assert new.bounds is not None
+        assert old.mean is not None and new.mean is not None and new.bounds is not None
         target = teacher.flow.edit(source, old, new).clamp(*new.bounds)
         codes = [
             torch.column_stack(
@@ -136,7 +135,7 @@ class Distillation:
             for parents in worlds
         ]
         images = source, target.where(target.isfinite(), source)
-        pairs = images, (old.mean, new.mean), (old.features, new.features), codes
+        pairs = images, (old.mean, new.mean), (old.features, new.features), tuple(codes)
         return [torch.stack(pair, 1) for pair in pairs]
 
     def _edited(self, source: Tensor, means: Tensor, features: Tensor) -> Tensor:

@@ -11,21 +11,20 @@ from elsewise.errors import InputError, check_count
 from elsewise.mechanisms.array.base import ArrayMechanism
 from elsewise.mechanisms.array.distillation import Distillation
 from elsewise.mechanisms.array.flow import Condition, Flow
+from elsewise.mechanisms.array.flow_trials import FlowTrials
 from elsewise.mechanisms.array.parent_effects import ImageEffects, effects_for
 from elsewise.mechanisms.array.predictor import training_steps
 from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import USUAL_WIDTH, network_maker
 from elsewise.networks.editor import Editor
 from elsewise.networks.encoders import hidden_matrices
-from elsewise.networks.least_squares import least_squares
-from elsewise.randomness import torch_generator
 from elsewise.training.budget import Budget
 from elsewise.training.devices import size_factor
-from elsewise.training.stage import Stage, clearly_lower
+from elsewise.training.stage import Stage
 
-_TRIAL_GUIDANCE, _MAX_GUIDANCE = 0.25, 0.35
-_TRIAL_CASES = 192
-_MIN_LOSS_FROM_WRONG_PARENTS = 0.02
+
+def _usual_batch_size(kind: Kind) -> int:
+    return min(64, max(4, 2**18 // kind.size)) if kind.spatial_axes else 256
 
 
 @register("FlowMatching", version=2)
@@ -47,9 +46,9 @@ class FlowMatching(ArrayMechanism):
         width: The channels of the network's first level. By default 32, and more on a large GPU.
         batch_size: Rows in each step of training. By default it follows from their size.
         network: Your own, in place of the built-in U-Net: a function
-            `(in_channels, out_channels, sides, embedding_size)` that makes a `torch.nn.Module`. That
-            is called as `module(x, embedding)`, with x of shape (n, in_channels, *sides), and gives
-            (n, out_channels, *sides). It trains best if its output starts at zero.
+            `(in_channels, out_channels, sides, embedding_size)` that makes a `torch.nn.Module`.
+            It is called as `module(x, embedding)`, with x of shape (n, in_channels, *sides), and
+            gives (n, out_channels, *sides). It trains best if its output starts at zero.
         encoder: Your own network for inferring the parents from an image: a function
             `(in_channels, sides, outputs)` that makes a module from (n, in_channels, *sides) to
             (n, outputs).
@@ -60,7 +59,6 @@ class FlowMatching(ArrayMechanism):
     (3, 2)
     """
 
-    kinds = ("image", "vector", "volume")
     density_caveat = "an estimate, by integrating the flow's divergence"
     flow_edits: Tensor
     is_distilled: Tensor
@@ -97,13 +95,15 @@ class FlowMatching(ArrayMechanism):
             encoder=encoder,
         )
 
-    def for_device(self, device: torch.device) -> "FlowMatching":
-        """A wider network where there is room. The width is a setting, so that a file keeps it."""
-        factor, settings = size_factor(device), self.settings
-        is_chosen = settings["width"] or settings["network"] or type(self) is not FlowMatching
-        if factor == 1 or is_chosen:
+    def for_device(self, device: torch.device, kind: Kind) -> "FlowMatching":
+        """Wider, and with larger batches, where there is room. As settings, a file keeps both."""
+        factor, settings = size_factor(device), dict(self.settings)
+        if factor == 1 or type(self) is not FlowMatching:
             return self
-        return FlowMatching(**settings | {"width": 8 * round(USUAL_WIDTH * factor**0.5 / 8)})
+        if settings["network"] is None:
+            settings["width"] = settings["width"] or 8 * round(USUAL_WIDTH * factor**0.5 / 8)
+        settings["batch_size"] = settings["batch_size"] or factor * _usual_batch_size(kind)
+        return FlowMatching(**settings)
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
         super().build(name, kind, parents)
@@ -114,8 +114,7 @@ class FlowMatching(ArrayMechanism):
         make_shallow = network_maker(self.shape, settings["width"], settings["network"], depth=1)
         steps = settings["steps"] or (8 if is_image else 48)
         self.flow = Flow(self.shape, features, steps, make_network)
-        usual_batch_size = min(64, max(4, 2**18 // self.size)) if is_image else 256
-        self.batch_size = settings["batch_size"] or usual_batch_size
+        self.batch_size = settings["batch_size"] or _usual_batch_size(kind)
         distils = settings["distil"] and is_image and parents
         self.editor = Editor(self.shape[0], features, make_shallow) if distils else None
         self.register_buffer("flow_edits", torch.tensor(not is_image))
@@ -145,12 +144,13 @@ class FlowMatching(ArrayMechanism):
             3e-3,
             hidden_matrices(modules),
             heavy=True,
-            conclude=self._decide_how_to_edit,
             name="flow",
         )
-        stages = [*self.effects.stages(rows), flow]
-        if self.editor is not None and not self._is_determined:
-            stages.append(Distillation(self, self.editor).stage(rows))
+        effects, stages = self.effects, [*self.effects.stages(rows), flow]
+        if isinstance(effects, ImageEffects) and self.parent_kinds and not effects.is_determined:
+            flow.conclude = FlowTrials(self, effects).decide
+            if self.editor is not None:
+                stages.append(Distillation(self, self.editor).stage(rows))
         return stages
 
     def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
@@ -190,6 +190,9 @@ class FlowMatching(ArrayMechanism):
 
     def _edit(self, scaled: Tensor, old: Tensor, new: Tensor) -> Tensor:
         effects = self.effects
+        if not isinstance(effects, ImageEffects):
+            edited = self.flow.edit(effects.remove(scaled, old), Condition(old), Condition(new))
+            return effects.restore(edited, new)
         if not self.flow_edits:
             return effects.edit(scaled, old, new)
         standard, seen = effects.remove(scaled, old), self.as_the_flow_sees(old, new)
@@ -201,98 +204,6 @@ class FlowMatching(ArrayMechanism):
             # Warping there and back would blur the case, so the flow's change is added instead.
             return effects.edit(scaled, old, new) + edited - standard
         return effects.restore(edited, new)
-
-    @property
-    def _is_determined(self) -> bool:
-        return isinstance(self.effects, ImageEffects) and bool(self.effects.is_determined)
-
-    def _decide_how_to_edit(self, held_out: Rows, budget: Budget) -> None:
-        if not self.kind.spatial_axes or self._is_determined or not self.parent_kinds:
-            return
-        held_out = held_out.at_most(_TRIAL_CASES)
-        self.flow_edits.fill_(self._leftover_depends_on_parents(held_out, budget.part("test", 0.3)))
-        if self.flow_edits and self.effects.gain.strengths.any():
-            self._find_parents_that_act_by_gain(held_out.at_most(max(16, 2**17 // self.size)))
-        if self.flow_edits and self.predictor is not None:
-            self._calibrate_guidance(held_out, budget.part("guidance", 0.7))
-
-    def _leftover_depends_on_parents(self, held_out: Rows, budget: Budget) -> bool:
-        """Whether the flow finds cases odd once only their mean has moved to other parents'."""
-        real, moved, clock = [], [], budget.clock()
-        for step, (rows, donors) in enumerate(self.swaps(held_out + held_out[::-1])):
-            if step > 1 and clock.has_run_out(step):
-                break
-            old, new = (
-                self.condition(self.features(part.parents, len(rows))) for part in (rows, donors)
-            )
-            standard = self.effects.remove(self.scaling(rows.value), old.features)
-            real.append(self.flow.loss(standard, old, torch_generator(step)))
-            moved.append(self.flow.loss(standard - old.mean + new.mean, new, torch_generator(step)))
-        print(
-            "dependence",
-            float(torch.cat(moved).mean() / torch.cat(real).mean()),
-            len(torch.cat(real)),
-        )
-        return clearly_lower(
-            (1 + _MIN_LOSS_FROM_WRONG_PARENTS) * torch.cat(real), torch.cat(moved), 1.0
-        )
-
-    def _find_parents_that_act_by_gain(self, rows: Rows) -> None:
-        """Those whose effect on the mean is mostly the gain's, and that the flow hardly uses."""
-        effects, features = self.effects, self.features(rows.parents, len(rows))
-        standard = effects.remove(self.scaling(rows.value), features)
-
-        def loss(features: Tensor) -> Tensor:
-            return self.flow.loss(standard, self.condition(features), torch_generator(0)).mean()
-
-        is_hidden, baseline = (
-            features.new_zeros(features.shape[1], dtype=torch.bool),
-            loss(features),
-        )
-        for position, (name, values) in enumerate(rows.parents.items()):
-            swapped = self.features(
-                rows.parents | {name: values.roll(len(rows) // 3, 0)}, len(rows)
-            )
-            left = (effects.mean(swapped) - effects.mean(features)).norm()
-            whole = (effects.expected(swapped) - effects.expected(features)).norm()
-            if left < whole / 2 and loss(swapped) < (1 + _MIN_LOSS_FROM_WRONG_PARENTS) * baseline:
-                self.acts_by_gain[position] = True
-                is_hidden |= (swapped != features).any(0)
-        if self.acts_by_gain.all():
-            self.flow_edits.fill_(False)
-        elif is_hidden.any():
-            centred = (features - features.mean(0)).double().cpu()
-            following = least_squares(centred * ~is_hidden.cpu(), centred).to(features)
-            self.visible_step.copy_(following.where(is_hidden, self.visible_step))
-
-    def _calibrate_guidance(self, held_out: Rows, budget: Budget) -> None:
-        """As much as makes edits read, on average, like real cases with their new parents."""
-        assert self.predictor is not None
-        targets, misses, clock = self.predictor.targets, [], budget.clock()
-        names = [name for name, kind in targets.items() if kind.is_ordered] or list(targets)
-
-        def reading(images: Tensor) -> Tensor:
-            assert self.predictor is not None
-            readings = self.predictor.readings(images.to(held_out.device))
-            return torch.cat([readings[name] for name in names], 1)
-
-        for step, (rows, donors) in enumerate(self.swaps(held_out)):
-            if clock.has_run_out(step):
-                break
-            swapped = rows.parents | {name: donors.parents[name] for name in names}
-            wanted, trials = reading(donors.value), []
-            for guidance in (0.0, _TRIAL_GUIDANCE):
-                self.flow.guidance.fill_(guidance)
-                trials.append(reading(self.trial_edit(rows, swapped)) - wanted)
-            misses.append(torch.stack([*trials, wanted - reading(rows.value)]))
-        self.flow.guidance.zero_()
-        if misses:
-            plain, guided, asked = torch.cat(misses, 1)
-            shortfall, gain = -(plain * asked).sum(), ((guided - plain) * asked).sum()
-            if gain > 0:
-                self.flow.guidance.fill_(
-                    (_TRIAL_GUIDANCE * shortfall / gain).clamp(0, _MAX_GUIDANCE)
-                )
 
     def _edited_values(self, value: Tensor, old: Parents, new: Parents) -> Tensor:
         features = self.features(old, len(value)), self.features(new, len(value))

@@ -279,7 +279,6 @@ class ImageEffects(Effects):
         for moves in (False, True):
             self.mean_image.moves.fill_(moves)
             errors.append((self.mean_image(plain) - scaled).square().flatten(1).mean(1))
-        print("means", [float(e.mean()) for e in errors])
         # The pattern is slower to draw, so it must be clearly better.
         self.mean_image.moves.fill_(clearly_lower(errors[1], 0.98 * errors[0]))
 
@@ -295,7 +294,7 @@ class ImageEffects(Effects):
         return self.gain.loss(scaled - self._black(), plain)
 
     def _choose_gain(self, held_out: Rows, budget: Budget) -> None:
-        """Keep a gain if cases stray from the mean in proportion to it, by a Gaussian likelihood."""
+        """Keep a gain if cases stray from the mean in proportion to it, by their likelihood."""
         scaled, plain = self._scaled_and_plain(self._sample(held_out))
         leftover, costs = scaled - self.mean_image(plain), []
         self.gain.centre_on(plain)
@@ -304,14 +303,13 @@ class ImageEffects(Effects):
             self.gain.strengths.copy_(strengths)
             variance = (leftover / self.gain.chosen(plain).exp()).square().mean(0)
             costs.append(float((variance + 1e-3).log().mean() / 2) + price)
-        print("gain costs", costs)
         self.gain.strengths.copy_(choices[costs.index(min(costs))])
 
     def _parents_fix_the_image(self, rows: Rows) -> bool:
         """Whether cases would look alike if their parents were equal.
 
         The squared difference between neighbours in the parents is extrapolated to no distance at
-        all. What remains, the variogram's *nugget* (Matheron 1963), belongs to the cases themselves.
+        all. What remains, the variogram's *nugget* (Matheron 1963), is the cases' own.
         """
         scaling, features = self._inputs
         rows = rows.at_most(20_000)
@@ -331,7 +329,6 @@ class ImageEffects(Effects):
             ]
         )
         line = least_squares(with_intercept(nearest.values.mean(0)[:, None]), gaps[:, None])
-        print("nugget", float(line[0] / gaps[0]))
         return bool(line[0] < _MAX_NUGGET * gaps[0])
 
 

@@ -21,8 +21,8 @@ class FirstArrayMechanism(ArrayMechanism):
         del self.scaling, self.edit_scores
         self.standardise = ConditionalScaling(kind, self.features.plain_size)
 
-    def for_device(self, device: torch.device) -> Mechanism:
-        return self.successor(**self.settings).for_device(device)
+    def for_device(self, device: torch.device, kind: Kind) -> Mechanism:
+        return self.successor(**self.settings).for_device(device, kind)
 
     def achieved_edits(self) -> dict[str, AchievedEdit]:
         return {}
