@@ -1,6 +1,6 @@
 """The reference flow at 14×14: do its sweeps move one attribute and hold the other?
 
-python benchmarks/reference_flow.py FOLDER [--time-limit 840] [--conditional] [--model FILE]
+python benchmarks/reference_flow.py FOLDER [--time-limit 720] [--conditional] [--model FILE]
 
 With --model, the fit is saved to that file, or read from it if it exists.
 """
@@ -20,7 +20,7 @@ from elsewise.training.loop import TrainingLoop
 
 SWEEPS = {"thickness": [1.8, 2.3, 2.8, 3.3], "intensity": [100, 140, 180, 220]}
 NAMES = list(SWEEPS)
-CASES, CALIBRATION_ROWS = 100, 500
+CASES, CALIBRATION_ROWS = 100, 2000
 
 
 def halved(images):
@@ -141,7 +141,7 @@ def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--time-limit", type=float, default=840)
+    parser.add_argument("--time-limit", type=float, default=720)
     parser.add_argument("--conditional", action="store_true")
     parser.add_argument("--model", type=Path)
     parser.add_argument("--check-ruler", action="store_true", help="Score true counterfactuals.")

@@ -203,8 +203,9 @@ def test_a_linear_gaussian_vector_has_its_closed_form():
 @pytest.mark.parametrize(
     "kind", [Image(low=0, high=255, shape=(2, 3), dtype="uint8"), Vector(shape=(4,))]
 )
-def test_the_coupling_flow_has_the_exact_likelihood(kind):
-    flow = CouplingFlow()
+@pytest.mark.parametrize("conditional_couplings", [False, True])
+def test_the_coupling_flow_has_the_exact_likelihood(kind, conditional_couplings):
+    flow = CouplingFlow(conditional_couplings)
     with as_global(torch_generator(0)):
         flow.build("y", kind, {"x": Real()})
         for parameter in flow.parameters():
@@ -216,6 +217,20 @@ def test_the_coupling_flow_has_the_exact_likelihood(kind):
         stats.norm.logpdf(noise).sum() + jacobian.reshape(flow.size, flow.size).slogdet()[1].item()
     )
     assert flow.log_prob(value, parents).item() == pytest.approx(expected, rel=1e-4)
+    torch.testing.assert_close(flow.generate(noise, parents).float(), value, atol=0.01, rtol=0)
+    first, second = (
+        flow.couplings[0](value.view(1, *flow.shape), torch.full((1, 1), x))[0] for x in (0.0, 1.0)
+    )
+    assert torch.equal(first, second) != conditional_couplings
+
+
+def test_the_coupling_flow_whitens_correlated_parents():
+    data, flow = bars(300)[0], CouplingFlow()
+    columns = {name: data[name] for name in ("height", "brightness")}
+    rows = Rows(data["image"], columns, np.arange(300))
+    flow.build("image", data.kind("image"), dict.fromkeys(columns, Real()))
+    flow.start(rows, rows, np.inf)
+    np.testing.assert_allclose(flow._context(rows.parents, 300).T.cov(), np.eye(2), atol=0.01)
 
 
 @pytest.mark.parametrize(

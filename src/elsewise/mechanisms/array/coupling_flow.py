@@ -32,7 +32,7 @@ class CouplingFlow(ArrayMechanism):
 
     Args:
         conditional_couplings: True lets the couplings see the parents too. That departs from the
-            published architecture, whose counterfactuals make only part of the change asked for.
+            published architecture, and learns what each parent does sooner.
 
     >>> data = ew.Dataset(patients[["age"]], arrays={"panel": patients[["dose", "pressure"]]})
     >>> scm = ew.SCM("age -> panel", {"panel": ew.mechanisms.CouplingFlow()}).fit(data, steps=10)
