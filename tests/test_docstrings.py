@@ -65,4 +65,5 @@ def test_help_explains_each_argument_and_the_result_with_an_example(found):
 def test_each_property_and_each_method_of_a_protocol_is_explained():
     assert all(found.__doc__ for found in RESULTS if isinstance(found, property | cached_property))
     for method in functions(members(*PROTOCOLS)):
-        assert all(f"`{name}`" in method.__doc__ for name in arguments(method)), method
+        for name in arguments(method):
+            assert re.search(rf"`{name}`|\n +{name}: ", method.__doc__), (method, name)

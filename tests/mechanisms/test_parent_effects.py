@@ -102,7 +102,11 @@ def test_registration_recovers_a_known_warp(sides):
     template = torch.tensor(ndimage.gaussian_filter(rng.normal(size=sides), 2)).float()[None, None]
     coarse = torch.tensor(rng.normal(0, 0.04, (3, len(sides), *[2] * len(sides)))).float()
     truth = enlarged(coarse, sides)
-    found = enlarged(registered(warped(template, inverted(truth)), template), sides)
+    sources = np.indices(sides) + (inverted(truth).movedim(1, -1).numpy() * sides / 2).transpose(
+        0, -1, *range(1, len(sides) + 1)
+    )
+    moved = [ndimage.map_coordinates(template[0, 0], at, mode="nearest") for at in sources]
+    found = enlarged(registered(torch.tensor(np.stack(moved))[:, None], template), sides)
     assert (found - truth).abs().mean() < 0.3 * truth.abs().mean()
 
 

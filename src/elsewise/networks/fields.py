@@ -58,7 +58,13 @@ class DensePixels(nn.Module):
         inputs = 1 + features * (1 + 2 * len(_FREQUENCIES))
         self.body = nn.Sequential(perceptron(inputs, min(width, _MAX_HIDDEN), width), nn.SiLU())
         self.head = zeroed(nn.Linear(width, outputs))
+        self.plain_inputs = 1 + features
         self.register_buffer("detail", torch.zeros(()))
+
+    def allow_detail(self) -> None:
+        """Show it the sines, without changing what it has learned."""
+        next(self.body.parameters())[:, self.plain_inputs :] = 0
+        self.detail.fill_(1)
 
     def forward(self, features: Tensor) -> Tensor:
         frequencies = features.new_tensor(_FREQUENCIES)
@@ -146,7 +152,7 @@ class MovingPattern(nn.Module):
     def forward(
         self, features: Tensor, behind: Tensor, pixels: Tensor | slice = slice(None)
     ) -> Tensor:
-        """The pattern laid over `behind`, which is (n, C, pixels), at those `pixels` of the grid."""
+        """The pattern laid over `behind`, which is (n, C, pixels), at those `pixels`."""
         with torch.autocast(features.device.type, enabled=False):
             inputs = with_intercept(features)
             sizes = [_PATTERN_WIDTH] * 3 + [self.channels, _POINTS]

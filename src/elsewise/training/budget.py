@@ -118,10 +118,10 @@ class Budget(float):
     def after_spending(self, seconds: float) -> "Budget":
         return Budget(self - seconds, self.name, self.record, self.repeated)
 
-    def network_steps(self, usual: int, usual_in_all: int) -> int:
-        """The most steps for one network, of a mechanism whose networks share `steps=`."""
-        if self.record.steps is not None:
-            return max(1, round(usual * self.record.steps / usual_in_all))
+    def network_steps(self, usual: int, usual_left: int, steps_left: int | None) -> int:
+        """The most steps for one network. With those after it, it shares the rest of `steps=`."""
+        if steps_left is not None:
+            return max(1, round(usual * steps_left / usual_left))
         return usual * _STEP_FACTOR_WITH_TIME_LIMIT if self.is_timed else usual
 
     def clock(self, ticks: int = 1) -> "Clock":

@@ -1,5 +1,6 @@
 """Muon (Jordan et al. 2024) for weight matrices and convolution kernels, and Adam for the rest."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,25 +23,33 @@ class Muon(torch.optim.Adam):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         rate = _MATRIX_RATE_FACTOR * self.param_groups[0]["lr"]
+        by_shape = defaultdict(list)
         for weight in self.matrices:
-            if weight.grad is None:
-                continue
-            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-            momentum.lerp_(weight.grad, 0.1)
-            update = weight.grad.lerp(momentum, 0.9).flatten(1)
-            tallness = max(1, update.shape[0] / update.shape[1])
-            weight.sub_(_orthogonalised(update).view(weight.shape), alpha=rate * tallness**0.5)
-            weight.grad = None  # So that Adam passes over it.
+            if weight.grad is not None:
+                by_shape[weight.shape].append(weight)
+        # Small products are much faster in batches.
+        for weights in by_shape.values():
+            updates = torch.stack([self._with_momentum(weight).flatten(1) for weight in weights])
+            tallness = max(1, updates.shape[1] / updates.shape[2])
+            for weight, update in zip(weights, _orthogonalised(updates), strict=True):
+                weight.sub_(update.view(weight.shape), alpha=rate * tallness**0.5)
+                weight.grad = None  # So that Adam passes over it.
         super().step()
 
+    def _with_momentum(self, weight: Tensor) -> Tensor:
+        assert weight.grad is not None
+        if "momentum" not in self.state[weight]:
+            self.state[weight]["momentum"] = torch.zeros_like(weight)
+        return weight.grad.lerp(self.state[weight]["momentum"].lerp_(weight.grad, 0.1), 0.9)
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
     """Newton-Schulz steps X ← aX + (bXXᵀ + c(XXᵀ)²)X, which push each singular value to about 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T.contiguous()
-    matrix = matrix / (matrix.norm() + 1e-12)
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalised(matrices.mT).mT.contiguous()
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
-    return matrix
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=3.4445)
+    return matrices

@@ -34,7 +34,7 @@ class Stage:
         conclude: Sets what later stages need, from held-out rows and before a deadline.
         name: What `steps_taken` calls it.
         only_if: Asked when the stage's turn comes. If it says no, the stage is skipped and its
-            time goes to the later ones. Several processes all follow the first one's answer.
+            time and steps go to the later ones. Several processes follow the first one's answer.
 
     >>> import torch
     >>> line = torch.nn.Linear(1, 1).double()

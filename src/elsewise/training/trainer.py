@@ -38,7 +38,8 @@ class Trainer:
         """Train each stage's module, a part of `owner`. `key` names the work in the checkpoint."""
         if any(stage.heavy for stage in stages):
             self.workers.warm_up()
-        usual_steps = sum(stage.steps for stage in stages if stage.heavy)
+        usual_left = sum(stage.steps for stage in stages if stage.heavy)
+        steps_left = budget.record.steps
         keys = [f"{key}/stage {position}" for position in range(len(stages))]
         shares = {
             stage.name or f"stage {position + 1}": max(1e-9, stage.share * self._share_left(key))
@@ -48,7 +49,13 @@ class Trainer:
             raise ValueError(f"The stages of {name!r} need different names.")
         for stage, stage_key, part in zip(stages, keys, budget.parts(shares), strict=True):
             if stage.heavy:
-                stage = replace(stage, steps=budget.network_steps(stage.steps, usual_steps))
+                steps = budget.network_steps(stage.steps, usual_left, steps_left)
+                usual_left, stage = usual_left - stage.steps, replace(stage, steps=steps)
+            # A stage that the checkpoint has begun was wanted then.
+            if not self.checkpoint.get(stage_key) and not self._is_wanted(stage):
+                continue
+            if stage.heavy and steps_left is not None:
+                steps_left -= stage.steps
             try:
                 self._run_stage(owner, name, stage, train, held_out, part, stage_key)
             finally:
@@ -69,9 +76,6 @@ class Trainer:
         if self._share_left(key) == 0:
             owner.load_state_dict(unprefixed("weights", earlier))
             budget.record.by_stage[budget.name] = int(earlier["step"])
-            return
-        # A stage that the checkpoint has begun was wanted then.
-        if not earlier and not self._is_wanted(stage):
             return
         settings = Settings.of(stage, self.workers)
         fabric, workers = settings.fabric, settings.workers

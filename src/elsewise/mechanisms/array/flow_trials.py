@@ -59,7 +59,11 @@ class FlowTrials:
 
     def _find_parents_that_act_by_gain(self, rows: Rows) -> None:
         """Those whose effect on the mean is mostly the gain's, and that the flow hardly uses."""
-        mechanism, effects, (standard, features) = self.mechanism, self.effects, self._standard(rows)
+        mechanism, effects, (standard, features) = (
+            self.mechanism,
+            self.effects,
+            self._standard(rows),
+        )
         is_hidden = features.new_zeros(features.shape[1], dtype=torch.bool)
         tolerated = (1 + _MIN_LOSS_FROM_WRONG_PARENTS) * self._loss(standard, features, 0).mean()
         for position, (name, values) in enumerate(rows.parents.items()):
@@ -93,9 +97,10 @@ class FlowTrials:
             asked += float(direction.square().sum())
             for trial, guidance in enumerate((0.0, _TRIAL_GUIDANCE)):
                 self.flow.guidance.fill_(guidance)
-                edited = self.flow.edit(standard, mechanism.condition(old), mechanism.condition(new))
+                edited = self.flow.edit(
+                    standard, mechanism.condition(old), mechanism.condition(new)
+                )
                 achieved[trial] += float(((edited - standard) * direction).sum())
         plain, guided = achieved
-        print("guidance", plain / (asked or 1), guided / (asked or 1))
         needed = _TRIAL_GUIDANCE * (asked - plain) / (guided - plain) if guided > plain else 0.0
         self.flow.guidance.fill_(min(max(needed, 0.0), _MAX_GUIDANCE))

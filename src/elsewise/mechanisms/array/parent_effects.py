@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -12,6 +13,7 @@ from elsewise.data.kinds import Kind
 from elsewise.data.rows import Rows
 from elsewise.mechanisms.array.deformation import Deformation
 from elsewise.mechanisms.array.predictor import training_steps
+from elsewise.mechanisms.array.variogram import variogram
 from elsewise.networks.encoders import ArrayScaling
 from elsewise.networks.features import ParentFeatures
 from elsewise.networks.fields import GainField, MeanImage
@@ -23,8 +25,9 @@ from elsewise.training.stage import Stage, clearly_lower
 _VALUES_FOR_STATISTICS, _VALUES_TO_REGISTER = 2**23, 2**25
 _MAX_CASES_TO_REGISTER = 600
 _PATTERN_PIXELS = 512
-_NEIGHBOURS = 4
 _MAX_NUGGET = 0.25
+# A finished mean leaves about the nugget, which is itself known only to a quarter or so.
+_MAX_LEFT_OVER_NUGGET = 1.5
 # What no gain, an overall one and a field must each earn, in nats a pixel.
 _GAIN_PRICES = (0.0, 0.01, 0.035)
 
@@ -121,10 +124,12 @@ class ImageEffects(Effects):
     Attributes:
         parts: Those that may be used. The ablation benchmark leaves out one at a time.
         is_determined: Whether the parents all but fix the image.
+        mean_falls_short: Whether the mean's first training left much that the parents explain.
     """
 
     parts: ClassVar[frozenset[str]] = frozenset({"mean", "pattern", "gain", "deformation"})
     is_determined: Tensor
+    mean_falls_short: Tensor
 
     def __init__(self, scaling: ArrayScaling, features: ParentFeatures, may_deform: bool) -> None:
         super().__init__(scaling, features)
@@ -133,6 +138,8 @@ class ImageEffects(Effects):
         can_deform = may_deform and Deformation.can_hold(shape, size)
         self.deformation = Deformation(shape, size) if can_deform else None
         self.register_buffer("is_determined", torch.tensor(False))
+        self.register_buffer("mean_falls_short", torch.tensor(False))
+        self._nugget = math.inf
 
     @property
     def deforms(self) -> bool:
@@ -148,7 +155,8 @@ class ImageEffects(Effects):
         if not self._inputs[1].plain_size:
             return
         if "mean" in self.parts and not self._inputs[1].embedded:
-            self.is_determined.fill_(self._parents_fix_the_image(train))
+            self._nugget, between_neighbours = variogram(train, *self._inputs)
+            self.is_determined.fill_(self._nugget < _MAX_NUGGET * between_neighbours)
         if "deformation" in self.parts and self.deformation is not None and not self.is_determined:
             rows = self._sample(train, _VALUES_TO_REGISTER).at_most(_MAX_CASES_TO_REGISTER)
             self.deformation.fit(*self._scaled_and_plain(rows), budget.part("registration", 0.4))
@@ -235,34 +243,38 @@ class ImageEffects(Effects):
         return torch.addcmul(black, images - black, (power * self.gain.chosen(plain)).exp())
 
     def _mean_stages(self, rows: int) -> list[Stage]:
-        """The moving pattern gets a short trial, and goes on only if it wins."""
+        """Both networks get a short trial. The better goes on if it has more to learn."""
         epochs, share = (150, 4.0) if self.is_determined else (8, 0.05)
-        dense, steps = self.mean_image.dense, training_steps(rows, epochs)
-        stages = [
-            Stage(self._mean_loss, dense, steps, 64, 3e-3, share=share, heavy=True, name="mean")
-        ]
-        if "pattern" not in self.parts:
-            return stages
-        trial = Stage(
+        mean, steps = self.mean_image, training_steps(rows, epochs)
+        dense = Stage(
+            self._mean_loss, mean.dense, steps, 64, 3e-3, share=share, heavy=True, name="mean"
+        )
+        pattern = Stage(
             self._pattern_loss,
-            self.mean_image.pattern,
-            training_steps(rows, 2),
+            mean.pattern,
+            training_steps(rows, 6),
             32,
             1e-2,
             share=0.025,
             heavy=True,
-            conclude=self._choose_mean,
-            name="pattern trial",
-        )
-        longer = replace(
-            trial,
-            steps=training_steps(rows, 8),
-            share=0.07,
-            conclude=None,
             name="pattern",
-            only_if=lambda: bool(self.mean_image.moves),
         )
-        return [*stages, trial, longer]
+        trials = [dense, pattern] if "pattern" in self.parts else [dense]
+        longer = [
+            replace(
+                trial,
+                steps=training_steps(rows, 20 if trial is pattern else 80),
+                share=0.12,
+                name=f"{trial.name}, longer",
+                only_if=partial(self._goes_on, trial is pattern),
+            )
+            for trial in trials
+        ]
+        trials[-1].conclude = self._choose_mean
+        return [*trials, *longer]
+
+    def _goes_on(self, moves: bool) -> bool:
+        return bool(self.mean_image.moves) == moves and (moves or bool(self.mean_falls_short))
 
     def _pattern_loss(self, rows: Rows) -> Tensor:
         """On a few pixels of each image, since every pixel teaches the same weights."""
@@ -280,7 +292,13 @@ class ImageEffects(Effects):
             self.mean_image.moves.fill_(moves)
             errors.append((self.mean_image(plain) - scaled).square().flatten(1).mean(1))
         # The pattern is slower to draw, so it must be clearly better.
-        self.mean_image.moves.fill_(clearly_lower(errors[1], 0.98 * errors[0]))
+        self.mean_image.moves.fill_(
+            "pattern" in self.parts and clearly_lower(errors[1], 0.98 * errors[0])
+        )
+        falls_short = errors[0].mean() > _MAX_LEFT_OVER_NUGGET * self._nugget
+        if falls_short and not self.is_determined:
+            self.mean_falls_short.fill_(True)
+            self.mean_image.dense.allow_detail()
 
     def _mean_loss(self, rows: Rows) -> Tensor:
         scaled, plain = self._scaled_and_plain(rows)
@@ -304,32 +322,6 @@ class ImageEffects(Effects):
             variance = (leftover / self.gain.chosen(plain).exp()).square().mean(0)
             costs.append(float((variance + 1e-3).log().mean() / 2) + price)
         self.gain.strengths.copy_(choices[costs.index(min(costs))])
-
-    def _parents_fix_the_image(self, rows: Rows) -> bool:
-        """Whether cases would look alike if their parents were equal.
-
-        The squared difference between neighbours in the parents is extrapolated to no distance at
-        all. What remains, the variogram's *nugget* (Matheron 1963), is the cases' own.
-        """
-        scaling, features = self._inputs
-        rows = rows.at_most(20_000)
-        plain = features.of(rows)
-        if len(rows) < 10 * _NEIGHBOURS:
-            return False
-        count = min(len(rows), 300, max(32, _VALUES_FOR_STATISTICS // scaling.kind.size // 4))
-        cases = torch.linspace(0, len(rows) - 1, count).long()
-        distances = torch.cdist(plain[cases], plain)
-        distances[torch.arange(count), cases] = math.inf
-        nearest = distances.topk(_NEIGHBOURS, largest=False)
-        images = scaling(rows[cases.numpy()].value)
-        gaps = torch.stack(
-            [
-                (scaling(rows[column.numpy()].value) - images).square().mean()
-                for column in nearest.indices.T
-            ]
-        )
-        line = least_squares(with_intercept(nearest.values.mean(0)[:, None]), gaps[:, None])
-        return bool(line[0] < _MAX_NUGGET * gaps[0])
 
 
 def effects_for(
