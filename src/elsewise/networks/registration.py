@@ -8,7 +8,7 @@ from elsewise.networks.grids import averaged, blurred, coarser, enlarged, resamp
 _CELL_PIXELS = 3
 _MAX_CELLS_A_SIDE = {2: 32, 3: 16}
 # From coarse to fine: whether images have several pixels a cell, their blurs, and the steps taken.
-_LEVELS = ((False, 4, 3), (False, 1, 4), (True, 1, 7))
+_LEVELS = ((False, 4, 3), (False, 1, 4), (True, 1, 8))
 _MAX_PIXELS_A_CELL = 4
 _SWEEPS = 10
 # Best on simulated slices and volumes; a third or three times as much does nearly as well.
