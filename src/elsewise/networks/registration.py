@@ -8,11 +8,11 @@ from elsewise.networks.grids import averaged, blurred, coarser, enlarged, resamp
 _CELL_PIXELS = 3
 _MAX_CELLS_A_SIDE = {2: 32, 3: 16}
 # From coarse to fine: whether images have several pixels a cell, their blurs, and the steps taken.
-_LEVELS = ((False, 4, 3), (False, 1, 4), (True, 1, 8))
+_LEVELS = ((False, 4, 3), (False, 1, 4), (True, 1, 7))
 _MAX_PIXELS_A_CELL = 4
 _SWEEPS = 10
-# Best on simulated slices and volumes; a third or three times as much does nearly as well.
-_STIFFNESS = 6.0
+# Near the best on simulated slices and volumes. More holds a displacement short of the truth.
+_STIFFNESS = 5.0
 
 
 def displacement_sides(sides: tuple[int, ...]) -> list[int]:
