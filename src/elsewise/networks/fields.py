@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from elsewise.networks.encoders import perceptron, zeroed
 from elsewise.networks.grids import averaged, coarser, enlarged
-from elsewise.networks.least_squares import with_intercept
+from elsewise.networks.least_squares import least_squares, with_intercept
 
 _MAX_MEAN_VALUES, _MAX_HEAD_WEIGHTS = 2**14, 2**21
 _FREQUENCIES = (1.0, 2.0, 4.0, 8.0, 16.0)
@@ -83,12 +83,17 @@ class GainField(nn.Module):
     The gain g estimates √(E x⁴ / E x²), the size of the values where there are any. Unlike a mean,
     that does not grow when something merely covers more of the image.
 
+    It starts as a power law in the positive parents, which a network alone would only come near.
+
     Attributes:
+        zeros: What each feature would be if its parent were zero.
         strengths: One or zero for the overall gain, and for its variation in space.
     """
 
     strengths: Tensor
     centre: Tensor
+    zeros: Tensor
+    exponents: Tensor
 
     def __init__(self, shape: tuple[int, ...], features: int) -> None:
         super().__init__()
@@ -97,6 +102,20 @@ class GainField(nn.Module):
         self.network = perceptron(1 + features, 64, 1 + math.prod(self.cells), zero=True)
         self.register_buffer("strengths", torch.zeros(2))
         self.register_buffer("centre", torch.zeros(1 + math.prod(self.cells)))
+        self.register_buffer("zeros", -torch.ones(features))
+        self.register_buffer("exponents", torch.zeros(features))
+
+    def start(self, images: Tensor, features: Tensor, zeros: Tensor) -> None:
+        power = images.square().mean(1).flatten(1)
+        is_lit, is_positive = power.any(1), features.amin(0) > zeros + 1e-3
+        log_size = (power.square().sum(1) / power.sum(1)).log()[is_lit, None] / 2
+        self.zeros = zeros.where(is_positive, self.zeros)
+        # The other features are there so that the powers do not stand in for them.
+        columns = [self._logs(features)[:, is_positive], features[:, ~is_positive]]
+        design = with_intercept(torch.cat(columns, 1))[is_lit].double()
+        if len(design) >= 10 * design.shape[1]:
+            weights = least_squares(design, log_size)[1 : 1 + int(is_positive.sum()), 0]
+            self.exponents[is_positive] = weights.float()
 
     def loss(self, images: Tensor, features: Tensor) -> Tensor:
         """The Gaussian loss x²/g² + 2 log g, with each value weighted by x². Black is zero."""
@@ -124,7 +143,13 @@ class GainField(nn.Module):
     def _outputs(self, features: Tensor) -> Tensor:
         # Half precision would round a gain by a visible part of a grey level.
         with torch.autocast(features.device.type, enabled=False):
-            return self.network(torch.cat([features.new_ones(len(features), 1), features], 1))
+            outputs = self.network(with_intercept(features))
+            power_law = self._logs(features) @ self.exponents[:, None]
+            return torch.cat([outputs[:, :1] + power_law, outputs[:, 1:]], 1)
+
+    def _logs(self, features: Tensor) -> Tensor:
+        """Of each parent over its mean."""
+        return (1 - features / self.zeros).clamp(min=1e-3).log()
 
 
 class MovingPattern(nn.Module):

@@ -164,6 +164,10 @@ class ImageEffects(Effects):
             scaled, _ = self._scaled_and_plain(self._sample(train))
             self.mean_image.average.copy_(scaled.mean(0, keepdim=True))
             self.mean_image.dense.detail.fill_(self.is_determined)
+        if "gain" in self.parts and not self.deforms:
+            (scaled, plain), features = self._scaled_and_plain(self._sample(train)), self._inputs[1]
+            zeros = (-features.centre / features.spread).float()
+            self.gain.start(scaled - self._black(), plain, zeros)
 
     def stages(self, rows: int) -> list[Stage]:
         if self.deforms or not self._inputs[1].plain_size:
