@@ -22,9 +22,11 @@ if TYPE_CHECKING:
     from elsewise.latent.discover import discover_latent as discover_latent
     from elsewise.loading import load as load
     from elsewise.queries.attribution import attribute as attribute
+    from elsewise.queries.average_effect import effect as effect
     from elsewise.queries.causation import probabilities_of_causation as probabilities_of_causation
+    from elsewise.queries.change import attribute_change as attribute_change
+    from elsewise.queries.effects import conditional_effects as conditional_effects
     from elsewise.queries.effects import dose_response as dose_response
-    from elsewise.queries.effects import effect as effect
     from elsewise.queries.effects import individual_effects as individual_effects
     from elsewise.queries.mediation import mediation as mediation
     from elsewise.scm.scm import SCM as SCM
@@ -44,7 +46,9 @@ _HOMES = {
     "attribute": "queries.attribution",
     "probabilities_of_causation": "queries.causation",
     "dose_response": "queries.effects",
-    "effect": "queries.effects",
+    "effect": "queries.average_effect",
+    "conditional_effects": "queries.effects",
+    "attribute_change": "queries.change",
     "individual_effects": "queries.effects",
     "mediation": "queries.mediation",
     "load": "loading",

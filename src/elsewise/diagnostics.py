@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 __all__ = [
     "ApproximationWarning",
     "AssumptionWarning",
+    "CalibrationWarning",
     "ConvergenceWarning",
     "DataWarning",
     "ElsewiseWarning",
@@ -32,6 +33,7 @@ __all__ = [
     "MissingDataWarning",
     "OptionWarning",
     "OutOfRangeWarning",
+    "OverlapWarning",
     "TimeLimitWarning",
     "TrainingRowsWarning",
     "UncertaintyWarning",
@@ -68,6 +70,10 @@ class AssumptionWarning(ElsewiseWarning):
     """The data may break an assumption of the method, or made it take on another."""
 
 
+class CalibrationWarning(ElsewiseWarning):
+    """The model's mean outcome is off in one arm of a study."""
+
+
 class ConvergenceWarning(ElsewiseWarning):
     """Training or sampling did not settle."""
 
@@ -86,6 +92,10 @@ class OptionWarning(ElsewiseWarning):
 
 class OutOfRangeWarning(ExtrapolationWarning):
     """`do` sets a variable beyond the values that it took in training."""
+
+
+class OverlapWarning(ExtrapolationWarning):
+    """One arm of a study has too few rows like the cases asked about."""
 
 
 class FileWarning(ElsewiseWarning):

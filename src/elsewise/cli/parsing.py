@@ -28,16 +28,18 @@ def parse_kinds(options: Sequence[str]) -> dict[str, Any]:
     return kinds
 
 
-def parse_settings(options: Sequence[str], kinds: Mapping[str, Kind]) -> dict[str, Any]:
+def parse_settings(
+    options: Sequence[str], kinds: Mapping[str, Kind], flag: str = "--do"
+) -> dict[str, Any]:
     """NAME=VALUE; NAME+=, -= or *= a number; or NAME= to release it from an experiment."""
     do: dict[str, Any] = {}
     for option in options:
-        name, value = _name_and_value(option, "--do", "dose=2 or dose+=1")
+        name, value = _name_and_value(option, flag, "dose=2 or dose+=1")
         change = None if name in kinds else _CHANGES.get(name[-1])
         name = name[:-1].strip() if change else name
         check_known([name], kinds, "the graph")
         if name in do:
-            raise InputError(f"--do names {name!r} twice. Keep one.")
+            raise InputError(f"{flag} names {name!r} twice. Keep one.")
         if change and not kinds[name].is_numeric:
             raise InputError(
                 f"{name!r} is {kinds[name]}, so {option!r} has no meaning. Write {name}=VALUE."
@@ -45,7 +47,7 @@ def parse_settings(options: Sequence[str], kinds: Mapping[str, Kind]) -> dict[st
         if change:
             do[name] = partial(change, _number(value, option))
         else:
-            do[name] = _value(value, kinds[name], option) if value else None
+            do[name] = parse_value(value, kinds[name], option) if value else None
     return do
 
 
@@ -62,7 +64,7 @@ def _labels(text: str) -> list[Any]:
     return labels
 
 
-def _value(text: str, kind: Kind, option: str) -> Any:
+def parse_value(text: str, kind: Kind, option: str) -> Any:
     exact = [label for label in kind.labels if str(label) == text]
     similar = [label for label in kind.labels if str(label).casefold() == text.casefold()]
     if exact:

@@ -8,6 +8,7 @@ import typer
 from elsewise.cli.check import check
 from elsewise.cli.demo import demo
 from elsewise.cli.discover import discover
+from elsewise.cli.effect import effect
 from elsewise.cli.explore import explore
 from elsewise.cli.fit import fit
 from elsewise.cli.whatif import whatif
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, fit, whatif, discover, check, explore):
+for command in (demo, fit, whatif, effect, discover, check, explore):
     app.command()(command)
 
 

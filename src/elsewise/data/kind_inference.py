@@ -24,7 +24,7 @@ from elsewise.data.kinds import (
 from elsewise.errors import InputError, listing, unknown_name
 
 MAX_ORDINAL_INTEGERS = 20
-MAX_LABELS = 256
+MAX_LABELS = 1000
 # A bounded kind is declared by its range.
 _NAMES = [name for name, kind in KINDS.items() if kind is not Bounded]
 

@@ -34,6 +34,7 @@ class Rows:
         device: Where the tensors are put.
         generator: What to draw from in learning from these rows. None is PyTorch's global
             generator, which a fit seeds before it calls a user's mechanism.
+        groups: Each row's group in the whole data set, as a number, if the fit was given `groups`.
 
     >>> rows = ew.mechanisms.Rows(np.arange(5.0), {"x": np.ones(5)}, np.arange(5))
     >>> rows[3:].value
@@ -45,6 +46,7 @@ class Rows:
     positions: np.ndarray
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     generator: torch.Generator | None = None
+    groups: np.ndarray | None = None
 
     @cached_property
     def value(self) -> Tensor:
@@ -63,6 +65,10 @@ class Rows:
     def at_most(self, count: int) -> "Rows":
         """An evenly spread subset of no more than `count` rows."""
         return self[np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)]
+
+    def in_order(self) -> "Rows":
+        """The same rows, in the data set's order."""
+        return replace(self, positions=np.sort(self.positions))
 
     def batches(self, size: int) -> Iterator["Rows"]:
         """All the rows in order, `size` at a time."""

@@ -9,9 +9,10 @@ from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows
 from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.mechanisms.registry import register
+from elsewise.mechanisms.variants import Assessment, Numbers, as_variants
 from elsewise.networks.features import ParentFeatures
-from elsewise.networks.least_squares import least_squares
-from elsewise.networks.transforms import normal_log_density
+from elsewise.networks.least_squares import least_squares, with_intercept
+from elsewise.networks.transforms import normal_log_density, normal_nodes
 
 
 @register("LinearGaussian")
@@ -55,6 +56,30 @@ class LinearGaussian(Mechanism):
         squares = (y - self.intercept - x @ self.weights).square().sum(0)
         floor = 1e-9 * (float(y.std()) or 1.0)
         self.scale = (squares / max(1, len(y) - x.shape[1] - 1)).sqrt().clamp(min=floor)
+
+    def assess(self, rows: Rows, multipliers: Tensor) -> Assessment | None:
+        """A wild bootstrap of the residuals (Wu 1986)."""
+        if self.kind.is_array:
+            return None
+        x, signs = with_intercept(self.features.of(rows)), multipliers.double()
+        inverse = torch.linalg.pinv(x.T @ x, rtol=1e-12, hermitian=True)
+        leverage = (x @ inverse * x).sum(1).clamp(max=0.95)
+        residual = rows.value - self._mean(rows.parents, len(rows))
+        # A residual lacks the share of its noise that the fit absorbed.
+        restored = (residual**2 + leverage * self.scale**2).sqrt().copysign(residual)
+        steps = inverse @ (x.T @ (signs * restored[:, None]))
+        changes = {self.intercept: steps[:1], self.weights: steps[1:]}
+        changes[self.scale] = (residual**2 / self.scale - self.scale)[None] @ signs / (2 * len(x))
+        missed = (residual / (1 - leverage)).square().mean() / rows.value.var()
+        return Assessment(as_variants(self, changes), float(1 - missed))
+
+    def expectation(self, parents: Parents, count: int, numbers: Numbers | None) -> Tensor:
+        mean = self._mean(parents, count)
+        if numbers is None:
+            return mean
+        noise, weights = normal_nodes(401)
+        parts = (part[:, None] + self.scale * noise for part in mean.split(1000))
+        return torch.cat([numbers(values.flatten()).view_as(values) @ weights for values in parts])
 
     def sample_noise(self, count: int, generator: Generator | None = None) -> Tensor:
         return torch.randn(count, *self.kind.shape, dtype=torch.float64, generator=generator)

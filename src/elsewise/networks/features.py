@@ -21,6 +21,10 @@ def _plain_size(kind: Kind) -> int:
     return kind.size
 
 
+def is_embedded(kind: Kind) -> bool:
+    return bool(kind.spatial_axes) or kind.size > _LONGEST_PLAIN_VECTOR
+
+
 def plain_columns(kind: Kind, codes: Tensor) -> Tensor:
     if isinstance(kind, Categorical) and len(kind.labels) > 2:
         return nn.functional.one_hot(codes.long(), len(kind.labels)).double()
@@ -55,11 +59,7 @@ class ParentFeatures(nn.Module):
 
     def __init__(self, parents: Mapping[str, Kind]) -> None:
         super().__init__()
-        self.embedded = [
-            name
-            for name, kind in parents.items()
-            if kind.spatial_axes or kind.size > _LONGEST_PLAIN_VECTOR
-        ]
+        self.embedded = [name for name, kind in parents.items() if is_embedded(kind)]
         self.plain_kinds = {
             name: kind for name, kind in parents.items() if name not in self.embedded
         }

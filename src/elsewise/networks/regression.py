@@ -9,6 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Generator, Tensor, nn
 
+from elsewise.networks.ridge import Prior
+
 _WEIGHT_BUDGET = 320
 _CHUNK = 32_768
 
@@ -17,8 +19,14 @@ class RegressionNetwork(nn.Module):
     """bias + linear·x + curve·x² + outer·√(1 + (inner·warp(x) + offset)²), in one weight vector.
 
     Every term continues in a straight line beyond the training rows.
+
+    Once fitted it is used as its tangent in the weights, c₀·f(x) + ∂f/∂w(x)·c, which is linear in
+    the `coefficients` c. Those can be refitted and drawn in closed form (Immer et al. 2021).
     """
 
+    name = "network"
+    searched_freedom = 2.0
+    coefficients: Tensor
     weights: Tensor
     precisions: Tensor
     median: Tensor
@@ -35,11 +43,14 @@ class RegressionNetwork(nn.Module):
         self.register_buffer("median", torch.zeros(inputs, dtype=torch.float64))
         self.register_buffer("width", torch.ones(inputs, dtype=torch.float64))
         self.register_buffer("limits", torch.zeros(2, inputs, dtype=torch.float64))
-        self.precisions[0] = 1e-3
+        self.register_buffer("coefficients", self.weights.new_zeros(1 + len(self.weights)))
+        self.precisions[0], self.coefficients[0] = 1e-3, 1
 
     @property
     def is_bent(self) -> bool:
         return bool(self.weights[1 + self.inputs :].any())
+
+    is_found = is_bent
 
     def bend(self, x: Tensor, generator: Generator | None) -> None:
         """Switch on the curved terms, with the hidden units spread over where the rows lie."""
@@ -54,6 +65,34 @@ class RegressionNetwork(nn.Module):
         self.precisions[self.first_shrunk :] = 1.0
 
     def forward(self, x: Tensor) -> Tensor:
+        share, step = self.coefficients[0], self.coefficients[1:]
+        if not step.any():
+            return share * self.at_weights(x)
+        bias, linear, outer, _, curve, _ = (share * self.weights + step).split(self.sizes)
+        straight = bias + x @ linear
+        if not self.is_bent:
+            return straight
+        _, _, _, offset_step, _, inner_step = step.float().split(self.sizes)
+        parts = []
+        for chunk in x.split(_CHUNK):
+            drive, hidden = self._hidden(warped := self._warped(chunk))
+            moved = torch.addmm(offset_step, warped, inner_step.view(self.units, -1).T)
+            turned = moved.mul_(drive).div_(hidden) @ self.weights.split(self.sizes)[2].float()
+            parts.append(self._squares(chunk) @ curve + hidden @ outer.float() + turned)
+        return straight + torch.cat(parts)
+
+    def columns(self, x: Tensor) -> Tensor:
+        """What the `coefficients` multiply."""
+        return torch.column_stack([self.at_weights(x), self.jacobian(x)])
+
+    def prior(self) -> Prior:
+        """That of the curved terms' weights themselves. A line is fitted beside them."""
+        root = self.precisions.rsqrt().diag()[:, 1 + self.inputs :]
+        fixed = torch.cat([self.weights.new_ones(1), -self.weights])
+        groups = torch.zeros(root.shape[1], dtype=torch.long)
+        return Prior(fixed, nn.functional.pad(root, (0, 0, 1, 0)), groups)
+
+    def at_weights(self, x: Tensor) -> Tensor:
         bias, linear, outer, _, curve, _ = self.weights.split(self.sizes)
         straight = bias + x @ linear
         if not self.is_bent:
@@ -103,7 +142,7 @@ class GaussNewton:
 
     def __init__(self, network: RegressionNetwork, x: Tensor) -> None:
         self.network, self.x = network, x
-        self.output = network(x)
+        self.output = network.at_weights(x)
         self.damping = 1e-3 * len(x) if network.is_bent else 1e-9
         self.occam_factor = 0.0
 
@@ -128,7 +167,7 @@ class GaussNewton:
             if not failed:
                 move = torch.cholesky_solve((gradient + precisions * start)[:, None], factor)[:, 0]
                 weights.copy_(start - move)
-                output = self.network(self.x)
+                output = self.network.at_weights(self.x)
                 if loss(output) + precisions @ weights**2 / 2 <= before + 1e-9:
                     self.output, self.damping = output, self.damping / 4
                     return

@@ -14,6 +14,15 @@ def normal_log_density(z: Tensor) -> Tensor:
     return -(z**2 + math.log(2 * math.pi)) / 2
 
 
+def normal_nodes(count: int) -> tuple[Tensor, Tensor]:
+    """Evenly spaced points and their weights, for means over a standard normal.
+
+    Unlike Gauss and Hermite's, these do well on a function with kinks.
+    """
+    points = torch.linspace(-4.5, 4.5, count, dtype=torch.float64)
+    return points, normal_log_density(points).softmax(0)
+
+
 def normal_log_mass(low: Tensor, high: Tensor) -> Tensor:
     """log P(low < Z < high), accurate far into either tail."""
     low, high, _ = _in_left_tail(low, high)
@@ -156,6 +165,11 @@ class NormalisingSpline(nn.Module):
         self.knots = torch.stack([quantiles, normal, slopes])
         if self._log_likelihood(residuals) < baseline + _SPLINE_BINS:
             self.knots = gaussian
+
+    def centre(self) -> None:
+        """Give the residuals a mean of zero, which straight tails may have missed."""
+        points, weights = normal_nodes(181)
+        self.knots[0] -= self.inverse(points) @ weights
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The normal value and the log slope."""

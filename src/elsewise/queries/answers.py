@@ -1,10 +1,9 @@
 """What a question returns."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ParamSpec
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,9 +13,8 @@ from elsewise.diagnostics import Diagnostics, recording
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_REPLICATES = 4000
-
 Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result", bound="Answer")
 
 
 @dataclass
@@ -59,9 +57,9 @@ class Answer:
         return answer_html(self.title, self.table, self.plot())
 
 
-def with_diagnostics(question: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+def with_diagnostics(question: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @functools.wraps(question)
-    def asked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Answer:
+    def asked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         with recording() as diagnostics:
             answer = question(*arguments, **options)
         answer.diagnostics = tuple(diagnostics)
@@ -74,18 +72,3 @@ def interval(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
     """The mean and central interval along the last axis."""
     low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=-1)
     return {"estimate": draws.mean(-1), "low": low, "high": high}
-
-
-def population_mean(
-    values: np.ndarray, level: float, among: np.ndarray | None = None
-) -> dict[str, float]:
-    """Of `values` (rows, draws). The interval adds sampling error to the draws' spread."""
-    among = np.broadcast_to(True if among is None else among, values.shape)
-    values, among = values[:, among.any(0)], among[:, among.any(0)]
-    if not values.size:
-        return dict.fromkeys(("estimate", "low", "high"), np.nan)
-    means = values.mean(0, where=among)
-    errors = np.sqrt(values.var(0, where=among) / np.maximum(among.sum(0) - 1, 1))
-    normal = np.random.default_rng(0).normal(size=(math.ceil(_REPLICATES / len(means)), len(means)))
-    ends = interval((means + errors * np.concatenate([normal, -normal])).ravel(), level)
-    return {name: float(value) for name, value in ends.items()}

@@ -7,7 +7,8 @@ import pandas as pd
 
 from elsewise.data.dataset import Data
 from elsewise.errors import InputError
-from elsewise.queries.answers import Answer, population_mean, with_diagnostics
+from elsewise.queries.answers import Answer, with_diagnostics
+from elsewise.queries.intervals import COLUMNS, Target
 from elsewise.queries.outcomes import Outcomes
 from elsewise.scm.model import CausalModel
 
@@ -89,12 +90,12 @@ def probabilities_of_causation(
             sum(map(bounds, (is_treated, is_control, ~is_treated & ~is_control))),
         ),
     }
-    table = pd.DataFrame(
-        {
-            name: population_mean(with_it * (1 - without), level, among)
-            for name, (among, _) in questions.items()
-        }
-    ).T
+    shares = [
+        outcomes.intervals.for_mean(with_it * (1 - without), Target.among(among))
+        for among, _ in questions.values()
+    ]
+    table = pd.DataFrame(shares, list(questions), COLUMNS)
+    outcomes.warn_if_groups_are_absent()
     table[["lower_bound", "upper_bound"]] = [
         ends / (among.sum() or np.nan) for among, ends in questions.values()
     ]

@@ -1,4 +1,4 @@
-"""Average, conditional and individual effects, and dose-response curves."""
+"""Individual and conditional effects, and dose-response curves."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,72 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from elsewise.data.dataset import Data, Dataset
+from elsewise.data.dataset import Data
 from elsewise.errors import InputError, check_known
 from elsewise.io.graphs import GraphLike
-from elsewise.queries.answers import Answer, interval, population_mean, with_diagnostics
+from elsewise.queries.answers import Answer, with_diagnostics
+from elsewise.queries.expectations import expected_outcomes
+from elsewise.queries.intervals import COLUMNS
 from elsewise.queries.outcomes import Outcomes, described
 from elsewise.scm.engine.interventions import Do
-from elsewise.scm.model import CausalModel
+from elsewise.scm.model import CausalModel, checked_cases
 
 _CURVE_POINTS = 15
-
-
-@with_diagnostics
-def effect(
-    model: CausalModel,
-    data: Data,
-    outcome: str,
-    do: Do,
-    versus: Do | None = None,
-    *,
-    by: str | None = None,
-    paths: GraphLike | None = None,
-    event: Any = None,
-    draws: int | None = None,
-    level: float = 0.9,
-    seed: int = 0,
-) -> Answer:
-    """The mean of `outcome` under `do`, less its mean under `versus`, over the cases in `data`.
-
-    Args:
-        model: A fitted model.
-        data: The cases to ask about. Missing values are inferred.
-        outcome: The variable to look at.
-        do: The intervention, as in `counterfactual`.
-        versus: The one to compare it with. By default, the cases as observed.
-        by: A column to give the effect for each level of; a continuous one is cut into quartiles.
-        paths: Only these edges carry the change, such as "dose -> pressure -> stroke".
-        event: Turns the outcome into a number: a label to count, or a function of its values.
-        draws: How many for each case. By default up to 200, and fewer for large data.
-        level: The probability that an interval holds the truth.
-        seed: Seeds the draws.
-
-    Returns:
-        An answer whose table has one row, "all", or one for each level of `by`.
-
-    >>> ew.effect(model, patients, "pressure", {"treated": 1}, {"treated": 0}).table.round()
-         estimate  low  high
-    all      -5.0 -5.0  -5.0
-    """
-    outcomes = Outcomes(model, data, outcome, event, draws, level, seed)
-    groups = (
-        pd.Series("all", range(len(outcomes.data)), "category")
-        if by is None
-        else _groups(outcomes.data, by)
-    )
-    change = _change(outcomes, do, versus, paths)
-    table = pd.DataFrame(
-        {
-            str(group): population_mean(change[groups == group], level)
-            for group in groups.cat.categories
-        }
-    ).T
-    return Answer(
-        f"Effect on {outcomes.label} of {described(do)} versus {described(versus)}",
-        table.rename_axis(by),
-        level,
-    )
 
 
 @with_diagnostics
@@ -112,10 +57,63 @@ def individual_effects(
     1      -2.0 -2.0  -2.0
     """
     outcomes = Outcomes(model, data, outcome, event, draws, level, seed, entries=2_000_000)
-    table = pd.DataFrame(interval(_change(outcomes, do, versus, paths), level), outcomes.data.index)
+    change = outcomes.change(do, versus, paths)
+    table = pd.DataFrame(outcomes.intervals.for_each(change), outcomes.data.index)
     return Answer(
         f"Each case's effect on {outcomes.label} of {described(do)} versus {described(versus)}",
         table,
+        level,
+    )
+
+
+@with_diagnostics
+def conditional_effects(
+    model: CausalModel,
+    data: Data,
+    outcome: str,
+    do: Do,
+    versus: Do | None = None,
+    *,
+    event: Any = None,
+    draws: int | None = None,
+    level: float = 0.9,
+    seed: int = 0,
+) -> Answer:
+    """For each row, the mean effect among all cases with its values from before the treatment.
+
+    Unlike `individual_effects`, it ignores the row's own treatment and outcome, and whatever else
+    follows from them. So it needs no assumption on how a case's two worlds are coupled.
+
+    Args:
+        model: A fitted model.
+        data: The cases to ask about. They need no treatment or outcome.
+        outcome: The variable to look at.
+        do: The intervention, as in `counterfactual`.
+        versus: The one to compare it with. By default, treatment as the model would assign it.
+        event: Turns the outcome into a number: a label to count, or a function of its values.
+        draws: How many noises to average over, where there are mediators or missing values.
+        level: The probability that an interval holds the truth.
+        seed: Seeds the draws.
+
+    Returns:
+        An answer whose table has a row for each case.
+
+    >>> ew.conditional_effects(
+    ...     model, patients[["age", "dose"]][:2], "pressure", {"treated": 1}, {"treated": 0}
+    ... ).table.round()
+       estimate  low  high
+    0      -5.0 -5.0  -5.0
+    1      -5.0 -5.0  -5.0
+    """
+    data = checked_cases(model, data)
+    check_known([outcome], model.kinds, "the graph")
+    (treated, control), intervals, outcomes = expected_outcomes(
+        model, data, outcome, [do, versus], event, draws, level, seed
+    )
+    return Answer(
+        f"Mean effect on {outcomes.label}, among cases like each, of {described(do)} versus "
+        f"{described(versus)}",
+        pd.DataFrame(intervals.for_each(treated - control), data.index),
         level,
     )
 
@@ -175,28 +173,9 @@ def dose_response(
         doses = np.unique(kind.decode(np.linspace(low, high, _CURVE_POINTS)))
     doses = list(kind.labels if doses is None else doses)
     scenarios = [outcomes.scenario({treatment: dose}) for dose in doses]
-    means = [population_mean(values, level) for values in outcomes.under(scenarios)]
-    table = pd.DataFrame(means, pd.Index(doses, name=treatment))
+    means = [outcomes.intervals.for_mean(values) for values in outcomes.under(scenarios)]
+    outcomes.warn_if_groups_are_absent()
+    table = pd.DataFrame(means, pd.Index(doses, name=treatment), COLUMNS)
     return Answer(
         f"Mean of {outcomes.label} at each {treatment}", table, level, is_curve=not kind.has_labels
     )
-
-
-def _change(outcomes: Outcomes, do: Do, versus: Do | None, paths: GraphLike | None) -> np.ndarray:
-    reference = outcomes.scenario(versus)
-    held = () if paths is None else outcomes.model.edges_off(paths, do)
-    before, after = outcomes.under([reference, outcomes.scenario(do, reference, held)])
-    return after - before
-
-
-def _groups(data: Dataset, by: str) -> pd.Series:
-    kind = data.kind(by)
-    if kind.is_array:
-        raise InputError(f"Cannot group by {by!r}, which is an {kind}. Name a column.")
-    column = pd.Series(data[by])
-    groups = (
-        pd.Categorical(column, kind.labels)
-        if kind.has_labels
-        else pd.qcut(column, 4, duplicates="drop")
-    )
-    return pd.Series(groups).cat.remove_unused_categories()

@@ -7,7 +7,8 @@ import pandas as pd
 
 from elsewise.data.dataset import Data
 from elsewise.errors import InputError, check_known, listing
-from elsewise.queries.answers import Answer, population_mean, with_diagnostics
+from elsewise.queries.answers import Answer, with_diagnostics
+from elsewise.queries.intervals import COLUMNS
 from elsewise.queries.outcomes import Outcomes, described
 from elsewise.scm.engine.interventions import Do
 from elsewise.scm.engine.query import Scenario
@@ -74,7 +75,8 @@ def mediation(
         "direct": crossed - baseline,
         "indirect": treated - crossed,
     }
-    table = pd.DataFrame({name: population_mean(change, level) for name, change in parts.items()}).T
+    table = pd.DataFrame(map(outcomes.intervals.for_mean, parts.values()), list(parts), COLUMNS)
+    outcomes.warn_if_groups_are_absent()
     return Answer(
         f"Natural effects on {outcomes.label} of {described(do)} versus {described(versus)}",
         table,

@@ -1,23 +1,30 @@
 """One variable of the same cases, in any worlds that a question asks for."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
-from elsewise.data.dataset import Data
+from elsewise.data.dataset import Data, Dataset
 from elsewise.diagnostics import UncertaintyWarning, warn
-from elsewise.errors import InputError, check_known, check_level
-from elsewise.scm.engine.batch import array_values
+from elsewise.errors import InputError, check_count, check_known, check_level, listing
+from elsewise.io.graphs import GraphLike
+from elsewise.mechanisms import Function
+from elsewise.queries.intervals import Intervals
+from elsewise.scm.engine.batch import Batch, array_values
 from elsewise.scm.engine.interventions import Do
 from elsewise.scm.engine.query import Query, Scenario, relevant_kinds
-from elsewise.scm.engine.worlds import Edges
+from elsewise.scm.engine.worlds import Edges, World
 from elsewise.scm.model import CausalModel, checked_cases
+from elsewise.training.multipliers import BLOCK, multipliers, unit_keys
 
 _USUAL_ENTRIES, _MAX_USUAL_DRAWS = 200_000, 200
 _USUAL_ARRAY_VALUES = 2**26
-_MEMBERS_ALWAYS_DRAWN = 20
+_MIN_MEMBERS, _MIN_MEMBERS_OF_LARGE_DATA = 16, 4
+_ENTRIES_FOR_MEMBERS, _MAX_ENTRIES_FOR_MEMBERS = 5, 2**23
 
 
 class Outcomes:
@@ -27,6 +34,8 @@ class Outcomes:
         event: Turns the outcome into a number: a label to count, or a function of its values.
         entries: About how many rows × draws to take by default.
         also: Other variables that the question reads.
+        given: What the model is told of the cases, if that is not all of `data`.
+        draws_a_member: How many to take of each member, whatever `draws` says.
     """
 
     def __init__(
@@ -40,12 +49,16 @@ class Outcomes:
         seed: int,
         entries: int = _USUAL_ENTRIES,
         also: Collection[str] = (),
+        given: Dataset | None = None,
+        draws_a_member: int | None = None,
     ) -> None:
         self.data = checked_cases(model, data)
         check_level(level)
+        if draws is not None:
+            check_count(draws, "draws")
         wanted = [outcome, *also]
         check_known(wanted, model.kinds, "the graph")
-        self.model, self.name, self.event = model, outcome, event
+        self.model, self.name, self.event, self.level = model, outcome, event, level
         self.kind = model.kinds[outcome]
         if event is None and not self.kind.is_numeric:
             raise InputError(
@@ -54,36 +67,95 @@ class Outcomes:
             )
         if event is not None and not callable(event):
             self.kind.encode(outcome, [event])
-        members, rows = len(model.state.members), model.with_readings(self.data)
-        if members == 1 and model.rows_used.any():
+        rows = model.with_readings(self.data) if given is None else given
+        values = len(rows) * array_values(relevant_kinds(model.state, rows, wanted).values())
+        ceiling = min(_USUAL_ARRAY_VALUES // max(1, values), _MAX_ENTRIES_FOR_MEMBERS // len(rows))
+        affordable = _ENTRIES_FOR_MEMBERS * entries // (len(rows) * (draws_a_member or 1))
+        members = max(affordable if draws is None else draws, _MIN_MEMBERS)
+        members = min(members, max(ceiling, draws or 0, _MIN_MEMBERS_OF_LARGE_DATA))
+        self.state = model.state.with_variants(min(members, BLOCK), wanted)
+        members = min(len(self.state.graphs), members, draws or _MAX_USUAL_DRAWS)
+        if self.state is not model.state:
+            members = len(self.state.graphs)
+        usual = min(_MAX_USUAL_DRAWS, entries // len(rows), ceiling)
+        each = max(1, usual // members) if draws is None else math.ceil(draws / members)
+        self.query = Query.about(self.state, rows, members * (draws_a_member or each), seed, wanted)
+        self.intervals = self.intervals_for(self.query.member_of_draw)
+
+    def intervals_for(self, member_of_draw: np.ndarray) -> Intervals:
+        state, members = self.model.state, len(np.unique(member_of_draw))
+        groups = state.groups if state.groups in self.data else None
+        if groups is not None and pd.isna(self.data[groups]).any():
+            raise InputError(f"The groups column {groups!r} has missing cells. Fill them.")
+        unit_of_row, keys = pd.factorize(unit_keys(self.data, state.kinds, groups))
+        # Replicates, unlike variants, are not centred on the fit, and may be fewer than members.
+        counts = [
+            len(fitted.replicates)
+            for fitted in state.fitted_for([self.name])
+            if len(fitted.replicates) > 1 and not fitted.variants
+        ]
+        count = min([members, *counts])
+        inflation = (count + 1) / max(count - 1, 1) * (members - 1) / members if counts else 1.0
+        signs = None if self.state is state else multipliers(keys)[:, :members]
+        return Intervals(
+            self.level, member_of_draw, count - 1, inflation, state.is_mixture, unit_of_row, signs
+        )
+
+    def warn_if_groups_are_absent(self) -> None:
+        """For a mean over the rows."""
+        if (groups := self.model.state.groups) is not None and groups not in self.data:
             message = (
-                "These intervals leave out the uncertainty of the fit itself. Fit with ensemble= "
-                "to include it."
+                f"The model was fitted with groups={groups!r}, but the data has no such column, so "
+                "the intervals take its rows as independent. Add the column."
             )
-            warn(UncertaintyWarning(message))
-        if draws is None:
-            values = len(rows) * array_values(relevant_kinds(model.state, rows, wanted).values())
-            affordable = min(entries // len(rows), _USUAL_ARRAY_VALUES // max(1, values))
-            draws = min(_MAX_USUAL_DRAWS, max(min(members, _MEMBERS_ALWAYS_DRAWN), affordable))
-        self.query = Query.about(model.state, rows, draws, seed, wanted)
+            warn(UncertaintyWarning(message, [groups]))
 
     def scenario(
         self, do: Do | None, reference: Scenario | None = None, held: Edges = ()
     ) -> Scenario:
         return Scenario(self.model.parse_do(do, self.data.index), reference, held)
 
+    def worlds(
+        self, scenarios: Sequence[Scenario]
+    ) -> Iterator[tuple[Batch, Scenario, list[World]]]:
+        used: set[str] = set()
+        for batch, scenario, worlds in self.query.worlds(*scenarios):
+            used |= {name for name, rows in worlds[0].is_recomputed.items() if rows.any()}
+            yield batch, scenario, worlds
+        self.warn_of_certain_fits(used)
+
+    def warn_of_certain_fits(self, used: Collection[str]) -> None:
+        certain = {
+            family.name: None
+            for family, fitted in self.state.fitted.items()
+            if family.name in used and fitted.rows_used and len(fitted.replicates) == 1
+            if not isinstance(fitted.replicates[0], Function) and not self.state.is_mixture
+        }
+        if certain:
+            message = (
+                f"These intervals leave out the uncertainty of the fit of {listing(certain)}. Fit "
+                "with ensemble= to include it."
+            )
+            warn(UncertaintyWarning(message, certain))
+
     def under(
         self, scenarios: Sequence[Scenario], codes_of: Mapping[Scenario, str] | None = None
     ) -> list[np.ndarray]:
         """The outcome in each, shaped (rows, draws); or the codes of the variable in `codes_of`."""
         tables = {scenario: np.empty((len(self.data), self.query.draws)) for scenario in scenarios}
-        for batch, scenario, worlds in self.query.worlds(*scenarios):
+        for batch, scenario, worlds in self.worlds(scenarios):
             if codes_of and scenario in codes_of:
                 values = batch.values(codes_of[scenario], worlds).numpy()
             else:
                 values = self.numbers(batch.values(self.name, worlds).flatten(0, 1))
             tables[scenario][batch.place] = values.reshape(len(batch.rows), -1)
         return list(tables.values())
+
+    def change(self, do: Do, versus: Do | None, paths: GraphLike | None) -> np.ndarray:
+        reference = self.scenario(versus)
+        held = () if paths is None else self.model.edges_off(paths, do)
+        before, after = self.under([reference, self.scenario(do, reference, held)])
+        return after - before
 
     def numbers(self, codes: torch.Tensor) -> np.ndarray:
         values = np.asarray(self.kind.decode(codes.contiguous().numpy()))

@@ -2,9 +2,10 @@
 
 import copy
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +30,10 @@ from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.array.base import ArrayMechanism
 from elsewise.mechanisms.defaults import default_mechanism
 from elsewise.mechanisms.fitting import built, can_refit, fit_mechanism, refit_mechanism
+from elsewise.mechanisms.registry import is_built_in
+from elsewise.mechanisms.scalar.corrected import MAX_ROWS_AT_ONCE
 from elsewise.mechanisms.settings import constructor_settings, to_json
+from elsewise.mechanisms.variants import Assessable, Assessment, varied
 from elsewise.progress import progress_bar
 from elsewise.randomness import derived_seed, torch_generator
 from elsewise.scm.engine.support import Support
@@ -39,6 +43,7 @@ from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.cores import sharing_cores
 from elsewise.training.devices import CPU
 from elsewise.training.distributed import Workers
+from elsewise.training.multipliers import BLOCK, multipliers, unit_keys
 from elsewise.training.splits import Splitter
 from elsewise.training.trainer import Trainer
 
@@ -112,7 +117,11 @@ def fit_model(
             message = "steps has no effect: it is for networks that make or read images or vectors."
             warn(OptionWarning(message))
     state = ModelState(kinds, list(graphs), fitted, steps_taken=options.budget.record)
-    state.device = options.workers.device
+    state.device, state.groups = options.workers.device, options.groups
+    if state.is_mixture:
+        # Its members already hold the uncertainty, and it may have hundreds of families.
+        for one in fitted.values():
+            one.variants = {}
     state.note_training_rows(data)
     state.diagnostics = tuple(diagnostics)
     return state
@@ -131,6 +140,12 @@ class _Fit:
         codes = {name: kind.encode(name, data[name]) for name, kind in kinds.items()}
         self.splitter = Splitter(data, options.groups, options.seed)
         self.rows = _usable_rows(data, codes, plans)
+        if options.groups is not None:
+            for rows in self.rows.values():
+                rows.groups = self.splitter.group
+        self.keys = unit_keys(data, kinds, options.groups)
+        self.assessments: dict[Family, Assessment | None] = {}
+        self.spare_variants: dict[Family, list[Mechanism]] = {}
         self.firsts: dict[Family, Mechanism] = {}
         for family, (template, _) in plans.items():
             self.firsts[family] = self._built(template, family, 0)
@@ -162,15 +177,43 @@ class _Fit:
             for family in light:
                 self._add_replicate(family, light_budget.part(self._label(family, 0)))
                 report(sum(map(bool, self.replicates.values())) / len(self.plans))
+            clock = light_budget.part("uncertainty").clock()
+            for step, family in enumerate(light):
+                if clock.share_spent(step, self.trainer.workers.of_first) < 1:
+                    self.assessments[family] = self._assessed(family, block=0)
             self._add_light_replicates(light, light_budget)
             shares = {self._label(family, member): 1.0 for family, member in heavy}
             for (family, _), budget in zip(heavy, self.budget.parts(shares), strict=True):
                 self._add_replicate(family, budget)
                 report(sum(map(bool, self.replicates.values())) / len(self.plans))
-        return {
+        fitted = {
             family: Fitted(self.replicates[family], len(rows), supports[family])
             for family, rows in self.rows.items()
         }
+        for family, assessment in self.assessments.items():
+            if assessment is not None:
+                fitted[family].variants = assessment.variants
+                if family.parents and math.isfinite(assessment.held_out_fit):
+                    fitted[family].held_out_fit = assessment.held_out_fit
+        return fitted
+
+    @torch.no_grad()
+    def _assessed(self, family: Family, block: int) -> Assessment | None:
+        """A subclass of one of ours may answer in ways that its variants would not follow."""
+        first, rows = self.firsts[family], self.rows[family].at_most(MAX_ROWS_AT_ONCE)
+        if not (is_built_in(type(first)) and isinstance(first, Assessable)):
+            return None
+        rows = replace(rows, generator=torch_generator(self.seed, family, "variants", block))
+        return first.assess(rows, torch.tensor(multipliers(self.keys[rows.positions], block)))
+
+    def _next_variant(self, family: Family, member: int) -> Mechanism:
+        block, place = divmod(member - 1, BLOCK)
+        if place == 0:
+            assessment = self._assessed(family, block) if block else self.assessments[family]
+            assert assessment is not None
+            wanted = range(min(BLOCK, self.plans[family].replicates - member))
+            self.spare_variants[family] = varied(self.firsts[family], assessment.variants, wanted)
+        return self.spare_variants[family][place]
 
     def _add_light_replicates(self, families: Sequence[Family], budget: Budget) -> None:
         """Member by member, so that a time limit leaves whole members."""
@@ -192,7 +235,9 @@ class _Fit:
         """The first is fitted on the rows themselves, and each other on a bootstrap resample."""
         first, rows, member = self.firsts[family], self.rows[family], len(self.replicates[family])
         generator = torch_generator(self.seed, family, "fit", member)
-        if member and can_refit(first):
+        if member and self.assessments.get(family) is not None:
+            mechanism = self._next_variant(family, member)
+        elif member and can_refit(first):
             mechanism = copy.deepcopy(first)
             refit_mechanism(mechanism, self.splitter.resample(rows, member), generator)
             self.trainer.workers.align(mechanism)

@@ -194,8 +194,9 @@ class CausalModel:
 
         Returns:
             A table with one row a variable. `form` is what its fit chose; for an image, the parts
-            that answer counterfactuals. For a `FlowMatching`, `held_out_fit` is the share of the
-            variance that the parents explain in rows kept out of the fit; it is NaN for the others.
+            that answer counterfactuals. `held_out_fit` is the share of the variance that the
+            parents explain in rows left out of the fit; for labels and counts, of the log loss.
+            It is NaN for a variable without parents, and for a mechanism that does not measure it.
             For an image or a vector, `edit_achieved` maps each scalar parent to the share of a
             change that edits achieve: one is right, and NaN means that it cannot be read.
 

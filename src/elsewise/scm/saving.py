@@ -43,7 +43,7 @@ def state_to_saved(state: ModelState, type_name: str) -> Saved:
     entries, arrays = [], {"fingerprints": state.fingerprints}
     for position, (family, fitted) in enumerate(state.fitted.items()):
         entries.append(entry := _entry(family, fitted))
-        parts = {"weights": _stacked_weights(fitted)}
+        parts = {"weights": _stacked_weights(fitted), "variants": fitted.variants}
         if fitted.support is not None:
             parts["support"] = vars(fitted.support)
         is_ours = is_built_in(type(fitted.replicates[0])) and not holds_code(entry["settings"])
@@ -61,6 +61,7 @@ def state_to_saved(state: ModelState, type_name: str) -> Saved:
         "ranges": state.ranges,
         "families": entries,
         "graphs": [[positions[family] for family in families] for families in state.families],
+        "groups": state.groups,
         "steps_taken": state.steps_taken and asdict(state.steps_taken),
         "diagnostics": diagnostics_to_json(state.diagnostics),
     }
@@ -85,6 +86,7 @@ def state_from_saved(
             }
             for part in ("weights", "support", "probe")
         )
+        variants = saved.arrays_under(f"{position}/variants")
         replicates = []
         for member in range(entry["replicates"]):
             member_weights = {key: stack[member].clone() for key, stack in weights.items()}
@@ -95,6 +97,9 @@ def state_from_saved(
         fitted[family] = Fitted(
             replicates, entry["rows_used"], Support(**support) if support else None
         )
+        if _is_saved_version(entry, replicates[0]):
+            fitted[family].variants = {key: torch.tensor(array) for key, array in variants.items()}
+        fitted[family].held_out_fit = entry.get("held_out_fit")
     families = list(fitted)
     graphs = {
         positions: nx.from_dict_of_lists(
@@ -112,6 +117,7 @@ def state_from_saved(
         steps_taken and StepsTaken(**steps_taken),
         diagnostics_from_json(description.get("diagnostics", ())),
         device,
+        groups=description.get("groups"),
     )
 
 
@@ -126,6 +132,7 @@ def _entry(family: Family, fitted: Fitted) -> Entry:
         "settings": {name: to_json(value) for name, value in constructor_settings(first).items()},
         "replicates": len(fitted.replicates),
         "rows_used": fitted.rows_used,
+        "held_out_fit": fitted.held_out_fit,
     }
 
 

@@ -71,8 +71,10 @@ class SCM(CausalModel):
             data: A Dataset or DataFrame. Columns outside the graph are ignored.
             seed: Seeds every random choice. Without a time limit, it repeats exactly on one CPU.
             time_limit: A ceiling in seconds. Without one, the steps follow from the data.
-            ensemble: With k > 1, draws range over the fit and k − 1 bootstrap replicates.
-            groups: A column whose rows stay together in held-out splits and resamples.
+            ensemble: With k > 1, counterfactuals and samples range over the fit and k − 1
+                bootstrap replicates. Questions need it only for images and your own mechanisms.
+            groups: A column whose rows are not independent, such as a person's or a school's.
+                They stay together in splits and resamples, and intervals allow for them.
             steps: The training steps for the networks of each image or vector mechanism. Or an
                 earlier model's `steps_taken`, to repeat exactly a fit that had a time limit.
             checkpoint: A file that keeps the fit's progress. The same call resumes from it.

@@ -1,7 +1,7 @@
 """Everything that a fitted model knows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,8 +15,9 @@ from elsewise.data.kinds import Kind
 from elsewise.diagnostics import Diagnostics
 from elsewise.graphs.order import causal_order
 from elsewise.mechanisms import Mechanism
+from elsewise.mechanisms.variants import Variants, varied
 from elsewise.scm.engine.support import Support
-from elsewise.scm.engine.worlds import Equations
+from elsewise.scm.engine.worlds import Equations, causes_only
 from elsewise.training.budget import StepsTaken
 from elsewise.training.devices import CPU
 
@@ -32,11 +33,18 @@ class Family(NamedTuple):
 
 @dataclass
 class Fitted:
-    """A family's mechanism, then its bootstrap replicates; and what it was trained on."""
+    """A family's mechanism, then its bootstrap replicates; and what it was trained on.
+
+    Attributes:
+        variants: The uncertainty of the fit, which questions draw on even without an ensemble.
+        held_out_fit: As in `summary`.
+    """
 
     replicates: list[Mechanism]
     rows_used: int
     support: Support | None
+    variants: Variants = field(default_factory=dict)
+    held_out_fit: float | None = None
 
 
 def families_of(graph: nx.DiGraph) -> list[Family]:
@@ -51,6 +59,7 @@ class ModelState:
         ranges: The lowest and highest training value of each quantity.
         fingerprints: The smallest hashes of training rows, by which `check` knows them again.
         diagnostics: What the fit warned of.
+        groups: The column that the fit was given as `groups`.
         device: Where its networks are. A file does not keep it.
     """
 
@@ -62,6 +71,7 @@ class ModelState:
     steps_taken: StepsTaken | None = None
     diagnostics: Diagnostics = ()
     device: torch.device = CPU
+    groups: str | None = field(default=None, kw_only=True)
 
     def note_training_rows(self, data: Dataset) -> None:
         quantities = _quantities(data, self.kinds)
@@ -75,6 +85,32 @@ class ModelState:
         hashes = np.unique(_row_hashes(_quantities(data, self.kinds)))
         comparable = hashes[hashes <= self.fingerprints.max(initial=0)]
         return np.isin(comparable, self.fingerprints).sum() > max(1, len(comparable) / 2)
+
+    @property
+    def is_mixture(self) -> bool:
+        """Whether its members differ in their graphs."""
+        return len(self.fitted) > len(self.kinds)
+
+    def graph_members(self) -> list[Equations]:
+        """One member for each distinct graph."""
+        return list(dict(zip(self.graphs[::-1], self.members[::-1], strict=True)).values())
+
+    def fitted_for(self, names: Collection[str]) -> list[Fitted]:
+        """Of these variables and their causes."""
+        causes = {name for member in self.graph_members() for name in causes_only(member, names)}
+        return [fitted for family, fitted in self.fitted.items() if family.name in causes]
+
+    def with_variants(self, count: int, names: Collection[str]) -> "ModelState":
+        """A model of `count` members, for questions about `names`. Itself if it has no variants."""
+        if not any(fitted.variants for fitted in self.fitted_for(names)):
+            return self
+        fitted = {
+            family: replace(one, replicates=varied(one.replicates[0], one.variants, range(count)))
+            if one.variants
+            else one
+            for family, one in self.fitted.items()
+        }
+        return replace(self, graphs=self.graphs[:1] * count, fitted=fitted)
 
     @cached_property
     def families(self) -> list[list[Family]]:

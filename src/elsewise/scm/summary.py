@@ -23,7 +23,9 @@ def summary_table(state: ModelState) -> pd.DataFrame:
             "rows": fitted.rows_used,
             "held_out_fit": float(mechanism.held_out_fit)
             if isinstance(mechanism, FlowMatching)
-            else math.nan,
+            else math.nan
+            if fitted.held_out_fit is None
+            else fitted.held_out_fit,
             "edit_achieved": {parent: round(edit.share, 2) for parent, edit in edits.items()}
             or math.nan,
         }

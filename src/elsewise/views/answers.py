@@ -28,10 +28,18 @@ def draw_answer(title: str, table: pd.DataFrame, level: float, is_curve: bool) -
     return figure
 
 
-def answer_html(title: str, table: pd.DataFrame, figure: Figure) -> str:
+def answer_html(
+    title: str, table: pd.DataFrame, figure: Figure, arms: pd.DataFrame | None = None
+) -> str:
+    sections = [Section(title, figures=[figure], table=_head(table))]
+    if arms is not None:
+        sections.append(Section("The arms", table=_head(arms)))
+    return fragment_html(sections)
+
+
+def _head(table: pd.DataFrame) -> pd.DataFrame:
     index_names = [name or "" for name in table.index.names]
-    head = table.head(_ROWS_SHOWN).reset_index(names=index_names, allow_duplicates=True)
-    return fragment_html([Section(title, figures=[figure], table=head)])
+    return table.head(_ROWS_SHOWN).reset_index(names=index_names, allow_duplicates=True)
 
 
 def _draw_band(table: pd.DataFrame) -> Figure:

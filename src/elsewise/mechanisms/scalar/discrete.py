@@ -4,6 +4,7 @@ Many noises give the same discrete value, so abduction draws one. How the worlds
 (Gumbel-max, or a shared quantile) is an assumption that no data can test.
 """
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -15,14 +16,19 @@ from elsewise.data.rows import Parents, Rows
 from elsewise.mechanisms.base import drawing_from
 from elsewise.mechanisms.registry import register
 from elsewise.mechanisms.scalar.corrected import MAX_ROWS_AT_ONCE, CorrectedMechanism
-from elsewise.networks.transforms import normal_log_mass, truncated_normal
+from elsewise.mechanisms.scalar.discrete_fit import DiscreteFit
+from elsewise.mechanisms.variants import Assessment, Numbers
+from elsewise.networks.transforms import normal_log_mass, normal_nodes, truncated_normal
 
-_FAR = 1e6
+_FAR, _NUDGE = 1e6, 1e-6
 _MAX_INTERACTING = 8
 
 
-class _Discrete(CorrectedMechanism):
+class Discrete(CorrectedMechanism):
     """A generalised linear model by L-BFGS, with a weak Gaussian prior that tames separation."""
+
+    added_in_version_2 = ("level_effects", "level_precisions")
+    level_precisions: Tensor
 
     def __init__(self) -> None:
         super().__init__()
@@ -37,42 +43,36 @@ class _Discrete(CorrectedMechanism):
             torch.zeros(inputs + self.pairs.shape[1], size, dtype=torch.float64)
         )
         self.levels = nn.Parameter(torch.zeros(len(kind.labels) or 4, dtype=torch.float64))
+        self.level_effects = nn.Parameter(self.slopes.new_zeros(sum(self.pooled.values()), size))
+        self.register_buffer("level_precisions", self.slopes.new_ones(len(self.level_effects)))
 
     @property
     def form(self) -> str:
         parts = ["quadratic" if self.pairs.numel() else "line"]
+        if self.pooled:
+            parts.append("pooled levels")
         if self.is_corrected:
-            parts.append("network")
+            parts.append("correction")
         return " + ".join(parts) if self.parent_kinds else ""
 
     def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
-        everything = train + held_out
+        everything = (train + held_out).in_order()
         self.features.start(everything)
         self._start_levels(everything.value)
-        self.refit(everything)
+        # Without parents, the labels' shares are the whole fit.
+        if self.parent_kinds or not self.kind.has_labels:
+            self.refit(everything)
 
     def refit(self, rows: Rows) -> None:
-        rows = rows.at_most(MAX_ROWS_AT_ONCE)
-        x = self._terms(self.features.of(rows))
-        correction = None if self.features.embedded else self.correction(rows.parents, len(rows))
-        offset = 0.0 if correction is None else correction.detach()
-        anchor = self.levels.detach().clone()
-        optimiser = torch.optim.LBFGS(
-            [parameter for parameter in (self.slopes, self.levels) if parameter.numel()],
-            max_iter=60,
-            history_size=10,
-            tolerance_change=1e-3 / len(rows),
-            line_search_fn="strong_wolfe",
-        )
+        DiscreteFit(self, rows.at_most(MAX_ROWS_AT_ONCE)).solve()
 
-        def objective() -> Tensor:
-            optimiser.zero_grad()
-            prior = self._slope_penalty() + (self.levels - anchor).square().sum() / 50
-            loss = (prior - self._log_mass(rows.value, x @ self.slopes + offset).sum()) / len(rows)
-            loss.backward()
-            return loss.detach()
+    def assess(self, rows: Rows, multipliers: Tensor) -> Assessment | None:
+        return None if self.features.embedded else DiscreteFit(self, rows).assess(multipliers)
 
-        optimiser.step(objective)
+    def expectation(self, parents: Parents, count: int, numbers: Numbers | None) -> Tensor:
+        codes = torch.arange(len(self.kind.labels), dtype=torch.float64)
+        values = codes if numbers is None else numbers(codes)
+        return self._probabilities(self.predictors(parents, count)) @ values
 
     def is_ambiguous(self, value: Tensor, parents: Parents) -> Tensor:
         return torch.ones(len(value), dtype=torch.bool)
@@ -80,14 +80,21 @@ class _Discrete(CorrectedMechanism):
     def log_prob(
         self, value: Tensor, parents: Parents, generator: Generator | None = None
     ) -> Tensor:
-        return self._log_mass(value, self._predictors(parents, len(value)))
+        return self.log_mass(value, self.predictors(parents, len(value)))
 
-    def _predictors(self, parents: Parents, count: int) -> Tensor:
-        linear = self._terms(self.features.plain(parents, count)) @ self.slopes
+    def predictors(self, parents: Parents, count: int) -> Tensor:
+        linear = self.terms(self.features.plain(parents, count)) @ self.slopes
+        for places in self.level_places(parents):
+            linear = linear + self.level_effects[places]
         correction = self.correction(parents, count)
         return linear if correction is None else linear + correction
 
-    def _terms(self, x: Tensor) -> Tensor:
+    def level_places(self, parents: Parents) -> list[Tensor]:
+        """For each pooled parent, each row's place in `level_effects`."""
+        starts = itertools.accumulate(self.pooled.values(), initial=0)
+        return [codes + next(starts) for codes in self.pooled_codes(parents)]
+
+    def terms(self, x: Tensor) -> Tensor:
         """The features, and their squares and products where they are few."""
         inside = x.clamp(-3, 3)
         return torch.cat(
@@ -98,7 +105,7 @@ class _Discrete(CorrectedMechanism):
         counts = value.long().bincount(minlength=len(self.levels)).double() + 0.5
         return counts / counts.sum()
 
-    def _slope_penalty(self) -> Tensor:
+    def slope_penalty(self) -> Tensor:
         lines, products = self.slopes.tensor_split([self.features.plain_size])
         # Heavy tails: a weak product stays near zero, and a strong one is hardly shrunk.
         return lines.square().sum() / 50 + 2 * torch.log1p(products**2 / 0.02).sum()
@@ -106,12 +113,25 @@ class _Discrete(CorrectedMechanism):
     def _start_levels(self, value: Tensor) -> None:
         raise NotImplementedError
 
-    def _log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
+    def _probabilities(self, predictors: Tensor) -> Tensor:
+        """Of each label, in each row."""
         raise NotImplementedError
 
+    def log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
+        raise NotImplementedError
 
-@register("GumbelMax")
-class GumbelMax(_Discrete):
+    def level_scores(self, value: Tensor, predictors: Tensor) -> Tensor:
+        """The slope of each row's log mass by each of `levels`."""
+        before, slopes = self.log_mass(value, predictors), []
+        for position, level in enumerate(self.levels.tolist()):
+            self.levels[position] += _NUDGE
+            slopes.append((self.log_mass(value, predictors) - before) / _NUDGE)
+            self.levels[position] = level
+        return torch.stack(slopes, 1)
+
+
+@register("GumbelMax", version=2)
+class GumbelMax(Discrete):
     """value = argmax(logits(parents) + Gumbel noise), after Oberst and Sontag (2019).
 
     >>> scm = ew.SCM("age -> group").fit(patients.assign(group=list("ab") * 1000))
@@ -133,17 +153,17 @@ class GumbelMax(_Discrete):
         return -(noise + (-noise).exp()).sum(1)
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
-        return (self._predictors(parents, len(noise)) + self.levels + noise).argmax(1).double()
+        return (self.predictors(parents, len(noise)) + self.levels + noise).argmax(1).double()
 
     def quantile(
         self, normal: Tensor, parents: Parents, generator: Generator | None = None
     ) -> Tensor:
-        cumulative = (self._predictors(parents, len(normal)) + self.levels).softmax(1).cumsum(1)
+        cumulative = self._probabilities(self.predictors(parents, len(normal))).cumsum(1)
         return (cumulative[:, :-1] < torch.special.ndtr(normal)[:, None]).sum(1).double()
 
     def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
         # The winner's score is a standard Gumbel; the others are Gumbels truncated below it.
-        logits = (self._predictors(parents, len(value)) + self.levels).log_softmax(1)
+        logits = (self.predictors(parents, len(value)) + self.levels).log_softmax(1)
         gumbels, winner = (
             drawing_from(generator, self.sample_noise, len(value)),
             value.long()[:, None],
@@ -155,25 +175,33 @@ class GumbelMax(_Discrete):
     def _start_levels(self, value: Tensor) -> None:
         self.levels.copy_(self._shares(value).log())
 
-    def _log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
+    def _probabilities(self, predictors: Tensor) -> Tensor:
+        return (predictors + self.levels).softmax(1)
+
+    def level_scores(self, value: Tensor, predictors: Tensor) -> Tensor:
+        return nn.functional.one_hot(value.long(), len(self.levels)) - self._probabilities(
+            predictors
+        )
+
+    def log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
         return (predictors + self.levels).log_softmax(1).gather(1, value.long()[:, None])[:, 0]
 
 
-class _Stepped(_Discrete):
+class _Stepped(Discrete):
     """The step on which location + scale·noise falls: an inverse CDF with normal noise."""
 
     correction_size = 2
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
-        location, scale = self._location_scale(self._predictors(parents, len(noise)))
+        location, scale = self._location_scale(self.predictors(parents, len(noise)))
         return self._step(location + scale * noise)
 
     def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
         return truncated_normal(
-            *self._noise_range(value, self._predictors(parents, len(value))), generator
+            *self._noise_range(value, self.predictors(parents, len(value))), generator
         )
 
-    def _log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
+    def log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
         return normal_log_mass(*self._noise_range(value, predictors))
 
     def _noise_range(self, value: Tensor, predictors: Tensor) -> tuple[Tensor, Tensor]:
@@ -199,7 +227,7 @@ class _Stepped(_Discrete):
         raise NotImplementedError
 
 
-@register("OrderedSteps")
+@register("OrderedSteps", version=2)
 class OrderedSteps(_Stepped):
     """An ordered probit with free thresholds, whose location is any function of the parents.
 
@@ -222,6 +250,10 @@ class OrderedSteps(_Stepped):
     def _location_scale(self, predictors: Tensor) -> tuple[Tensor, Tensor]:
         return predictors[:, 0], predictors.new_ones(())
 
+    def _probabilities(self, predictors: Tensor) -> Tensor:
+        below = torch.special.ndtr(self._thresholds() - predictors)
+        return below.diff(prepend=torch.zeros_like(predictors), append=torch.ones_like(predictors))
+
     def _edges(self, value: Tensor) -> tuple[Tensor, Tensor]:
         far = value.new_tensor([_FAR])
         edges = torch.cat([-far, self._thresholds(), far])
@@ -231,7 +263,7 @@ class OrderedSteps(_Stepped):
         return torch.searchsorted(self._thresholds(), position.contiguous()).double()
 
 
-@register("CountSteps")
+@register("CountSteps", version=2)
 class CountSteps(_Stepped):
     """Steps at a Box-Cox power of k + ½, so counts may vary more or less than Poisson ones.
 
@@ -250,12 +282,21 @@ class CountSteps(_Stepped):
         super().build(name, kind, parents)
         self.register_buffer("typical", torch.ones(2, dtype=torch.float64))
 
+    def expectation(self, parents: Parents, count: int, numbers: Numbers | None) -> Tensor:
+        (noise, weights), means = normal_nodes(401), []
+        for predictors in self.predictors(parents, count).split(1000):
+            location, scale = self._location_scale(predictors)
+            counts = self._step(location[:, None] + scale[:, None] * noise)
+            values = counts if numbers is None else numbers(counts.flatten()).view_as(counts)
+            means.append(values @ weights)
+        return torch.cat(means)
+
     def _start_levels(self, value: Tensor) -> None:
         centre = value.median() + 0.5
         self.typical = torch.stack([centre, ((value + 0.5) / centre).log().std().clamp(min=1e-4)])
 
-    def _slope_penalty(self) -> Tensor:
-        return super()._slope_penalty() + 20 * self.slopes[:, 1].square().sum()
+    def slope_penalty(self) -> Tensor:
+        return super().slope_penalty() + 20 * self.slopes[:, 1].square().sum()
 
     def _warp(self, count: Tensor) -> Tensor:
         power = self._power()

@@ -41,6 +41,7 @@ class Query:
     Attributes:
         members: The equations that worlds are computed with.
         index: The input rows' labels.
+        member_of_draw: The member that each draw of given cases uses.
         keeps_batches: Keep all of them, for a caller that has bounded its size and asks often.
         effective_sample_size: Behind each row's missing values. It is known after one pass.
     """
@@ -51,6 +52,7 @@ class Query:
     draws: int
     ranges: Sequence[tuple[range, range]]
     make_batch: Callable[[range, range], Batch]
+    member_of_draw: np.ndarray = field(default_factory=lambda: np.zeros(1, int))
     keeps_batches: bool = False
     _kept: list[Batch] = field(default_factory=list)
 
@@ -101,7 +103,7 @@ class Query:
                 batch.individuals = [cases.leading_to(*wanted) for cases in batch.individuals]
             return batch
 
-        return cls(state, computed, data.index, draws, ranges, make_batch)
+        return cls(state, computed, data.index, draws, ranges, make_batch, member_of_draw)
 
     @classmethod
     def about_new(cls, state: ModelState, count: int, seed: int) -> "Query":
@@ -215,6 +217,8 @@ def relevant_kinds(state: ModelState, data: Dataset, wanted: Collection[str]) ->
     kinds = {name: kind for name, kind in state.kinds.items() if name in causes}
     if not kinds or array_values(kinds.values()) == array_values(state.kinds.values()):
         return state.kinds
+    if (state.kinds.keys() - causes).isdisjoint(data.names):
+        return kinds
     is_complete = all(
         name in data and not missing_rows(kind.encode(name, data[name])).any()
         for name, kind in kinds.items()

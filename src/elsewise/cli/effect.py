@@ -1,0 +1,80 @@
+"""`elsewise effect`: the average effect of a change, over the rows of a file."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import elsewise as ew
+from elsewise.cli.arguments import (
+    DataOptions,
+    DataPath,
+    DeviceName,
+    ModelPath,
+    Seed,
+    with_data_options,
+)
+from elsewise.cli.files import check_data, check_model, check_output, load_model, print_result
+from elsewise.errors import InputError, check_known
+
+_TABLES, _PICTURES = (".csv", ".tsv"), (".png", ".svg", ".pdf")
+
+
+@with_data_options
+def effect(
+    data_options: DataOptions,
+    model: ModelPath,
+    data: DataPath,
+    outcome: Annotated[str, typer.Option(help="The variable to look at.")],
+    do: Annotated[list[str], typer.Option(help="NAME=VALUE, or +=, -=, *= a number. Repeatable.")],
+    versus: Annotated[
+        list[str] | None, typer.Option(help="What to compare with; by default, as observed.")
+    ] = None,
+    by: Annotated[str | None, typer.Option(help="A column to give the effect along.")] = None,
+    event: Annotated[str | None, typer.Option(help="The outcome's label to count.")] = None,
+    estimator: Annotated[str, typer.Option(help="auto, doubly-robust or model.")] = "auto",
+    level: Annotated[float, typer.Option(help="Of the intervals.")] = 0.9,
+    out: Annotated[
+        Path | None, typer.Option(help="A .csv or .tsv table, or a .png, .svg or .pdf plot.")
+    ] = None,
+    seed: Seed = 0,
+    device: DeviceName = "auto",
+) -> None:
+    """Estimate the average effect of a change over the rows of DATA.
+
+    Example: elsewise effect trial.safetensors trial.csv --outcome pain --do drug=1 --versus drug=0
+    """
+    check_model(model)
+    check_data(data)
+    if out is not None:
+        if out.suffix.lower() not in (*_TABLES, *_PICTURES):
+            raise InputError(f"--out must end in .csv, .tsv, .png, .svg or .pdf, unlike {out}.")
+        check_output(out, model, data)
+
+    from elsewise.cli.parsing import parse_settings, parse_value
+    from elsewise.io.files import replacing
+    from elsewise.io.tables import write_table
+
+    fitted = load_model(model, device)
+    check_known([outcome], fitted.kinds, "the graph")
+    answer = ew.effect(
+        fitted,
+        data_options.cases_for(fitted, data),
+        outcome,
+        parse_settings(do, fitted.kinds),
+        parse_settings(versus or (), fitted.kinds, "--versus"),
+        by=by,
+        event=None if event is None else parse_value(event, fitted.kinds[outcome], "--event"),
+        level=level,
+        seed=seed,
+        estimator=estimator,
+    )
+    if out is None:
+        print_result(answer)
+        return
+    if (suffix := out.suffix.lower()) in _PICTURES:
+        with replacing(out) as file:
+            answer.plot().savefig(file, format=suffix[1:])
+    else:
+        write_table(answer.table.reset_index(names=by or "group", allow_duplicates=True), out)
+    print_result(answer, out)

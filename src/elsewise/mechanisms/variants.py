@@ -1,0 +1,93 @@
+"""The uncertainty of a fit, as other weights that its rows could as well have given."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
+
+import torch
+from torch import Generator, Tensor, nn
+
+from elsewise.data.rows import Parents, Rows
+
+Module = TypeVar("Module", bound=nn.Module)
+
+Variants = dict[str, Tensor]
+"""For some names in a mechanism's `state_dict`, how each variant differs, along the first axis."""
+
+Numbers = Callable[[Tensor], Tensor]
+"""From codes to what a question counts."""
+
+
+class Assessment(NamedTuple):
+    variants: Variants
+    held_out_fit: float
+
+
+@runtime_checkable
+class Assessable(Protocol):
+    def assess(self, rows: Rows, multipliers: Tensor) -> Assessment | None:
+        """One variant for each column of `multipliers`, which gives each row's error a sign."""
+
+
+@runtime_checkable
+class Integrable(Protocol):
+    def expectation(self, parents: Parents, count: int, numbers: Numbers | None) -> Tensor:
+        """The mean over its noise, in each row, of the value or of its `numbers`."""
+
+
+def as_variants(mechanism: nn.Module, values: Mapping[Tensor, Tensor]) -> Variants:
+    """From some of its own tensors, each with its flat values or changes along the last axis."""
+    variants = {}
+    for name, tensor in mechanism.state_dict(keep_vars=True).items():
+        if tensor in values and values[tensor].any():
+            changes = values[tensor] - values[tensor].mean(1, keepdim=True)
+            variants[name] = changes.T.reshape(-1, *tensor.shape).float().contiguous()
+    return variants
+
+
+def varied(mechanism: Module, variants: Variants, chosen: range) -> list[Module]:
+    """Copies that share all other tensors. They are centred, so that their mean is the fit."""
+    changes = {name: stack[chosen.start : chosen.stop].double() for name, stack in variants.items()}
+    if len(chosen) > 1:
+        changes = {name: stack - stack.mean(0) for name, stack in changes.items()}
+    return [
+        _changed(mechanism, {name: stack[position] for name, stack in changes.items()})
+        for position in range(len(chosen))
+    ]
+
+
+def sandwich_changes(
+    scores: Tensor, precisions: Tensor, multipliers: Tensor, generator: Generator | None
+) -> tuple[Tensor, float]:
+    """A Newton step from a likelihood's maximum for each bootstrap sample (Kline and Santos 2012).
+
+    With S each row's slopes of the log likelihood and A the prior's precisions, the step is
+    (SᵀS + A)⁻¹(Sᵀm + √A ε). It also gives the log likelihood that the fit owes to having seen its
+    own rows, tr((SᵀS + A)⁻¹SᵀS). A weak prior adds no ε, which would swamp a separated level.
+    """
+    information = (scores.T @ scores).double()
+    normal = torch.randn(
+        len(precisions), multipliers.shape[1], dtype=torch.float64, generator=generator
+    )
+    pull = (scores.T @ multipliers.to(scores)).double()
+    pull += (precisions * (precisions >= 1)).sqrt()[:, None] * normal
+    inverse = torch.linalg.inv(information + (precisions + 1e-6 * information.diagonal()).diag())
+    return inverse @ pull, float((inverse * information).sum())
+
+
+def _changed(module: Module, changes: Mapping[str, Tensor]) -> Module:
+    # A deep copy of each of 64 variants would take longer than most questions do.
+    twin, inner = copy.copy(module), dict[str, dict[str, Tensor]]()
+    for part in ("_modules", "_parameters", "_buffers"):
+        vars(twin)[part] = dict(vars(module)[part])
+    for path, change in changes.items():
+        name, _, rest = path.partition(".")
+        if rest:
+            inner.setdefault(name, {})[rest] = change
+            continue
+        tensor = getattr(module, name)
+        value = (tensor.detach() + change).to(tensor)
+        setattr(twin, name, nn.Parameter(value) if isinstance(tensor, nn.Parameter) else value)
+    for name, its_changes in inner.items():
+        setattr(twin, name, _changed(getattr(module, name), its_changes))
+    return twin

@@ -1,0 +1,145 @@
+"""Why an outcome's mean differs between two data sets: Shapley values of the mechanisms."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from elsewise.data.dataset import Data, Dataset
+from elsewise.errors import InputError, listing
+from elsewise.queries.answers import Answer, with_diagnostics
+from elsewise.queries.intervals import COLUMNS, Intervals
+from elsewise.queries.outcomes import Outcomes
+from elsewise.randomness import numpy_generator
+from elsewise.scm.engine.batch import Batch
+from elsewise.scm.engine.worlds import Equations, causes_only
+from elsewise.scm.fitting import FitOptions, Plan, fit_model
+from elsewise.scm.model import CausalModel, checked_cases
+from elsewise.scm.state import ModelState
+from elsewise.training.multipliers import BLOCK
+
+_CASES, _CASES_A_MEMBER = 20_000, 1000
+_MAX_VARIABLES_FOR_ALL_ORDERS, _ORDERS = 5, 16
+_REPLICATES = 16
+
+
+@with_diagnostics
+@torch.no_grad()
+def attribute_change(
+    model: CausalModel,
+    before: Data,
+    after: Data,
+    outcome: str,
+    *,
+    event: Any = None,
+    level: float = 0.9,
+    seed: int = 0,
+) -> Answer:
+    """Split the change in the mean of `outcome` between two data sets among the mechanisms.
+
+    The mechanisms of the outcome and its causes are fitted anew on each data set. A mechanism's
+    share is how far replacing its old fit by its new one moves the mean, on average over the orders
+    in which they could be replaced (Budhathoki et al. 2021).
+
+    Args:
+        model: A fitted model, which gives the graph, the kinds and the choice of mechanisms.
+        before: The earlier rows.
+        after: The later rows.
+        outcome: The variable to look at.
+        event: Turns the outcome into a number: a label to count, or a function of its values.
+        level: The probability that an interval holds the truth.
+        seed: Seeds the fits and the draws.
+
+    Returns:
+        An answer whose table has a row for each variable, with the largest share in the direction
+        of the change first. The shares sum to the change, as the two fits have it.
+
+    >>> more = model.counterfactual(patients[1000:], {"dose": lambda dose: dose + 1})
+    >>> ew.attribute_change(model, patients[:1000], more, "pressure").table.round().head(1)
+          estimate  low  high
+    variable
+    dose      -2.0 -2.0  -2.0
+    """
+    outcomes = Outcomes(model, before, outcome, event, None, level, seed)
+    if model.state.is_mixture:
+        raise InputError("attribute_change needs one graph. Fit ew.SCM(model.graph), and use that.")
+    templates = causes_only(model.mechanisms, [outcome])
+    if arrays := [name for name in templates if model.kinds[name].is_array]:
+        raise InputError(
+            f"attribute_change takes single values only, but {listing(arrays)} is an image or "
+            f"vector among the causes of {outcome!r}."
+        )
+    old, new = (_refitted(model, templates, data, seed) for data in (before, after))
+    names, orders = list(templates), _orders(len(templates), seed)
+
+    def shares(pair: Sequence[Equations], orders: np.ndarray, cases: int) -> np.ndarray:
+        def values(replaced: frozenset[int]) -> np.ndarray:
+            mixed = {name: pair[place in replaced][name] for place, name in enumerate(names)}
+            (individuals,) = Batch.unobserved([mixed], range(cases), seed).individuals
+            return outcomes.numbers(individuals.under({}).values[outcome])
+
+        return _shapley(values, orders)
+
+    by_case = shares([old.members[0], new.members[0]], orders, _CASES)
+    varied = [state.with_variants(BLOCK, [outcome]).members for state in (old, new)]
+    # The two fits' variants are paired at random, as identical rows in both get the same signs.
+    pairs = zip(varied[0], varied[1][1:] + varied[1][:1], strict=False)
+    by_member = np.stack([shares(pair, orders[:2], _CASES_A_MEMBER).mean(1) for pair in pairs], 1)
+    count = min(by_member.shape[1], len(old.graphs) if len(old.graphs) > 1 else BLOCK)
+    members = np.arange(by_member.shape[1])
+    intervals = Intervals(level, members, count - 1, 1.0, False, np.arange(_CASES), None)
+    rows = [
+        intervals.around(
+            spread - spread.mean() + values.mean(),
+            np.broadcast_to((values - values.mean())[:, None] / _CASES, (_CASES, len(members))),
+        )
+        for values, spread in zip(by_case, by_member, strict=True)
+    ]
+    table = pd.DataFrame(rows, pd.Index(names, name="variable"), COLUMNS)
+    table = table.sort_values("estimate", ascending=bool(table["estimate"].sum() < 0))
+    return Answer(
+        f"Each mechanism's share in the change of the mean of {outcomes.label}", table, level
+    )
+
+
+def _refitted(model: CausalModel, templates: Equations, data: Data, seed: int) -> ModelState:
+    data, groups = model.with_readings(checked_cases(model, data)), model.state.groups
+    groups = groups if groups in data else None
+    data = data[list(dict.fromkeys([*templates, *filter(None, [groups])]))]
+    kinds = {name: model.kinds[name] for name in templates}
+    data = Dataset(data.to_frame(), intervened=data.intervened, kinds=kinds)
+    has_variants = all(fitted.variants for fitted in model.state.fitted_for(list(templates)))
+    count = 1 if has_variants else _REPLICATES
+    graphs = [model.graph.subgraph(templates).copy()] * count
+    return fit_model(
+        data,
+        graphs,
+        templates,
+        lambda family, _: Plan(templates[family.name], count),
+        FitOptions(seed, groups=groups),
+    )
+
+
+def _orders(count: int, seed: int) -> np.ndarray:
+    """All of them if they are few. Each is followed by its reverse, which steadies the average."""
+    if count <= _MAX_VARIABLES_FOR_ALL_ORDERS:
+        orders = [order for order in itertools.permutations(range(count)) if order <= order[::-1]]
+    else:
+        generator = numpy_generator(seed, "orders")
+        orders = [tuple(generator.permutation(count)) for _ in range(_ORDERS // 2)]
+    return np.array([turned for order in orders for turned in (order, order[::-1])])
+
+
+def _shapley(values: Callable[[frozenset[int]], np.ndarray], orders: np.ndarray) -> np.ndarray:
+    """Of shape (variables, cases). Every subset is asked about once."""
+    known: dict[frozenset[int], np.ndarray] = {frozenset(): values(frozenset())}
+    shares = np.zeros((orders.shape[1], len(known[frozenset()])))
+    for order in orders.tolist():
+        for step, place in enumerate(order):
+            if (replaced := frozenset(order[: step + 1])) not in known:
+                known[replaced] = values(replaced)
+            shares[place] += known[replaced] - known[replaced - {place}]
+    return shares / len(orders)
