@@ -15,6 +15,7 @@ from elsewise.checks.findings import (
     REVERSIBILITY,
     UNTESTED,
     Finding,
+    too_few_rows,
 )
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Categorical
@@ -53,8 +54,7 @@ def check_array(
     mechanism = model.mechanisms[name]
     usable = seen.usable(name, mechanism.parent_kinds).nonzero()[:, 0]
     if len(usable) < _MIN_ROWS:
-        message = f"It needs {_MIN_ROWS} usable rows, and has {len(usable)}."
-        return ArrayChecks([Finding(EFFECTIVENESS, name, UNTESTED, np.nan, _LIMIT, message)])
+        return ArrayChecks([too_few_rows(EFFECTIVENESS, name, _LIMIT, len(usable), _MIN_ROWS)])
     usable = usable[torch.randperm(len(usable), generator=generator)]
     tested, rest = usable.tensor_split([min(_MAX_TESTED, len(usable) // 4)])
     checks = ArrayChecks(
@@ -101,6 +101,8 @@ def _round_trips(
             f"{action} moves it by {error:.3g} on average; two cases differ by {between_cases:.3g}."
         )
         share, limit = error / between_cases, _TRIP_LIMITS[check]
+        if share > limit:
+            message += " Fit it for longer or on more cases, or choose another mechanism."
         yield Finding(
             check, mechanism.name, FLAGGED if share > limit else PASSED, share, limit, message
         )
@@ -161,7 +163,8 @@ def _effectiveness(
                 UNTESTED,
                 np.nan,
                 _LIMIT,
-                f"{parent!r} cannot be read well enough off real cases.",
+                f"{parent!r} cannot be read well enough off real cases. Give more of them, or "
+                "look at some edits yourself.",
             )
             continue
         with recording(silent=True):
@@ -175,6 +178,8 @@ def _effectiveness(
             f"The judge's reading misses the value asked for by {missed:.3g}; by {floor:.3g} on "
             f"real cases, and {unchanged:.3g} with no edit."
         )
+        if left > _LIMIT:
+            message += f" Fit for longer or on more cases before you trust edits of {parent!r}."
         yield Finding(
             EFFECTIVENESS, subject, FLAGGED if left > _LIMIT else PASSED, left, _LIMIT, message
         )

@@ -1,17 +1,16 @@
-"""Checks on recovered noise, which in a right model follows its prior whatever else is known."""
+"""Checks of each mechanism, whose noise in a right model follows its prior whatever is known."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 
-import networkx as nx
 import numpy as np
-import pandas as pd
 import torch
-from scipy import linalg, special, stats
+from scipy import special, stats
+from torch import Tensor
 
+from elsewise.checks.dependence import Conditioning, Dependence, Features, products
 from elsewise.checks.findings import (
+    FALSE_ALARMS,
     FIT,
     FLAGGED,
     INDEPENDENCE,
@@ -19,235 +18,203 @@ from elsewise.checks.findings import (
     PASSED,
     UNTESTED,
     Finding,
+    too_few_rows,
 )
-from elsewise.data.kinds import Categorical
-from elsewise.errors import listing
+from elsewise.checks.residuals import MIN_ROWS, Residual
+from elsewise.data.rows import Parents, take
 from elsewise.mechanisms.base import drawing_from
-from elsewise.scm.engine.query import Query
 from elsewise.scm.engine.worlds import World
-from elsewise.scm.model import CausalModel
 
-MIN_ROWS = 30
-_LARGEST_GAP, _LARGEST_DEPENDENCE = 0.08, 0.15
-_FALSE_ALARMS = 0.01
-_PREDICTIVE_DRAWS = 60
+_LARGEST_GAP, _LARGEST_DEPENDENCE, _LARGEST_IDENTITY_ERROR = 0.08, 0.15, 0.05
+_PRIOR_DRAWS = 20_000
+_CALLS, _COPIES_A_CALL, _MANY_LEVELS = 12, 5, 100
+_MAX_PAIRED_PARENTS = 8
+_MIN_EXPECTED_COUNT = 5
 
 
-@dataclass
-class Noises:
-    """For each scalar variable, its noise (rows, k) and the rows where that could be recovered."""
+def fit_findings(residuals: Mapping[str, Residual]) -> Iterator[Finding]:
+    for name, residual in residuals.items():
+        if len(residual) < MIN_ROWS:
+            yield too_few_rows(FIT, name, _LARGEST_GAP, len(residual), MIN_ROWS)
+        elif residual.identity_error is not None:
+            yield _identity_finding(name, residual.identity_error)
+        else:
+            yield _distribution_finding(name, residual, tests=len(residuals))
 
-    model: CausalModel
-    seen: World
-    noise: dict[str, np.ndarray]
-    usable: dict[str, np.ndarray]
-    generator: torch.Generator
 
-    @classmethod
-    def of(
-        cls, model: CausalModel, query: Query, seen: World, generator: torch.Generator
-    ) -> "Noises":
-        scalars = [name for name, kind in model.kinds.items() if not kind.is_array]
-        parts: dict[str, list[torch.Tensor]] = {name: [] for name in scalars}
-        for batch in query.batches():
-            for name in scalars:
-                parts[name].append(batch.individuals[0].noise[name].reshape(len(batch.rows), -1))
-        noise = {name: torch.cat(parts[name]).numpy() for name in scalars}
-        mechanisms = model.mechanisms
-        usable = {
-            name: seen.usable(name, mechanisms[name].parent_kinds).numpy() for name in scalars
+def parent_findings(residuals: Mapping[str, Residual]) -> Iterator[Finding]:
+    """Whether each mechanism takes in all of its parents' effect."""
+    children = {
+        name: residual
+        for name, residual in residuals.items()
+        if residuals.keys() & residual.parents.keys()
+    }
+    for name, residual in children.items():
+        subject = f"{name} and its parents"
+        if len(residual) < MIN_ROWS:
+            yield too_few_rows(INDEPENDENCE, subject, _LARGEST_DEPENDENCE, len(residual), MIN_ROWS)
+        elif residual.identity_error is None:
+            problem = (
+                "Its noise depends on {cause}, so its mechanism misses part of that effect. Fit "
+                "it on more rows, or choose another with mechanisms=."
+            )
+            causes = _parent_features(residual)
+            yield _noise_finding(INDEPENDENCE, subject, residual, causes, len(children), problem)
+
+
+def invariance_findings(residuals: Mapping[str, Residual], seen: World) -> Iterator[Finding]:
+    """Whether experiments on other variables leave each mechanism alone."""
+    targets = {name: rows.numpy() for name, rows in seen.is_set.items() if rows.any()}
+    for name, residual in residuals.items():
+        experiments = {
+            repr(target): Features(rows[residual.rows, None].astype(float), is_ordered=False)
+            for target, rows in targets.items()
+            if rows[residual.rows].any()
         }
-        return cls(model, seen, noise, usable, generator)
-
-    @cached_property
-    def _rows_used(self) -> dict[str, int]:
-        return self.model.rows_used.to_dict()
-
-    def new(self, name: str, count: int) -> torch.Tensor:
-        """Draws from the prior."""
-        return drawing_from(self.generator, self.model.state.members[0][name].sample_noise, count)
-
-    def effective_rows(self, name: str, rows: int) -> float:
-        """A mechanism fitted on few rows misses a little even if it is of the right kind."""
-        trained = self._rows_used[name]
-        return rows * trained / (rows + trained) if trained else rows
-
-
-def fit_findings(noises: Noises) -> Iterator[Finding]:
-    for name, rows in noises.usable.items():
-        if rows.sum() < MIN_ROWS:
-            yield Finding(
-                FIT,
-                name,
-                UNTESTED,
-                np.nan,
-                _LARGEST_GAP,
-                f"It needs {MIN_ROWS} usable rows, and has {rows.sum()}.",
-            )
+        if not experiments:
             continue
-        prior = noises.new(name, 20_000).reshape(20_000, -1).numpy()
-        gap = float(
-            np.max(stats.ks_2samp(noises.noise[name][rows], prior, method="asymp").statistic)
-        )
-        effective = noises.effective_rows(name, rows.sum())
-        chance = special.kolmogorov(gap * effective**0.5) * len(noises.usable)
-        message = _predictive_summary(noises, name, torch.tensor(rows))
-        if is_flagged := gap > _LARGEST_GAP and chance < _FALSE_ALARMS:
-            message += " Its values are not distributed as the model expects."
-        yield Finding(FIT, name, FLAGGED if is_flagged else PASSED, gap, _LARGEST_GAP, message)
-
-
-def independence_findings(noises: Noises) -> Iterator[Finding]:
-    model, graph = noises.model, noises.model.graph
-    features = {name: _features(noise) for name, noise in noises.noise.items()}
-    tests = len(features) ** 2
-    for name in features:
-        parents = [parent for parent in graph.pred[name] if parent in features]
-        results = {}
-        for parent in parents:
-            codes = noises.seen.values[parent].nan_to_num().numpy()
-            columns = (
-                _indicators(codes)
-                if isinstance(model.kinds[parent], Categorical)
-                else _features(codes[:, None])
-            )
-            results[parent] = _dependence(
-                noises, name, features[name], columns, noises.usable[name], tests
-            )
-        if results:
-            worst = max(
-                results, key=lambda parent: (results[parent][1] == FLAGGED, results[parent][0])
-            )
+        if len(residual) < MIN_ROWS:
+            yield too_few_rows(INVARIANCE, name, _LARGEST_DEPENDENCE, len(residual), MIN_ROWS)
+        elif residual.identity_error is None or residual.identity_error > _LARGEST_IDENTITY_ERROR:
             problem = (
-                f"Its noise depends on {worst!r}: the mechanism misses part of that parent's "
-                "effect."
+                "Its mechanism differs between conditions, most where {cause} is set. If that "
+                "experiment hits it too, mark it as a target there; if not, look for a missing "
+                "parent."
             )
-            yield _finding(INDEPENDENCE, f"{name} and its parents", *results[worst], problem)
-    pairs = {
-        (first, second): _dependence(
-            noises,
-            second,
-            features[first],
-            features[second],
-            noises.usable[first] & noises.usable[second],
-            tests,
-        )
-        for first, second in combinations(features, 2)
+            yield _noise_finding(INVARIANCE, name, residual, experiments, len(residuals), problem)
+
+
+def _parent_features(residual: Residual) -> dict[str, Features]:
+    """Of each scalar parent, and of each pair's interaction, by how a message names them."""
+    alone = {
+        repr(name): Features.of(residual.parents[name].numpy(), kind)
+        for name, kind in residual.mechanism.parent_kinds.items()
+        if not kind.is_array
     }
-    flagged = [pair for pair, (_, verdict) in pairs.items() if verdict == FLAGGED]
-    for first, second in sorted(flagged, key=lambda pair: -pairs[pair][0]):
-        cause = (
-            "a missing edge or a hidden common cause"
-            if not graph.has_edge(first, second)
-            else "a mechanism of the wrong form, or a missing edge from further up"
-        )
-        way = (
-            f" (such as {first} -> {second})"
-            if not graph.has_edge(first, second) and nx.has_path(graph, first, second)
-            else ""
-        )
-        yield _finding(
-            INDEPENDENCE,
-            f"{first} and {second}",
-            *pairs[first, second],
-            f"Their noises are related, which suggests {cause}{way}.",
-        )
-    if passed := [strength for strength, verdict in pairs.values() if verdict == PASSED]:
-        pair = "pairs" if len(passed) > 1 else "pair"
-        subject = f"{len(passed)} other {pair}" if flagged else f"{len(passed)} {pair}"
-        yield _finding(INDEPENDENCE, f"{subject} of noises", max(passed), PASSED, "")
-
-
-def invariance_findings(noises: Noises) -> Iterator[Finding]:
-    targets = pd.DataFrame({name: rows.numpy() for name, rows in noises.seen.is_set.items()})
-    for name, rows in noises.usable.items():
-        others = targets.columns[targets[rows].any()]
-        if others.size:
-            columns, was_set = _features(noises.noise[name]), targets[others].to_numpy(float)
-            strength, verdict = _dependence(
-                noises, name, columns, was_set, rows, len(noises.usable)
-            )
-            shifts = pd.Series(
-                [
-                    np.linalg.norm(columns[rows & (column > 0)].mean(0) - columns[rows].mean(0))
-                    for column in was_set.T
-                ],
-                others,
-            )
-            problem = (
-                "Its mechanism differs between conditions, most where "
-                f"{listing([shifts.idxmax()])} is set: that experiment may hit it too."
-            )
-            yield _finding(INVARIANCE, name, strength, verdict, problem)
-
-
-def _finding(check: str, subject: str, strength: float, verdict: str, problem: str) -> Finding:
-    messages = {
-        FLAGGED: problem,
-        PASSED: "No dependence beyond chance or the limit.",
-        UNTESTED: "Too few usable rows.",
+    if len(alone) > _MAX_PAIRED_PARENTS:
+        return alone
+    trends = {name: features.up_to(1)[:, :4] for name, features in alone.items()}
+    centred = {name: trend - trend.mean(0) for name, trend in trends.items()}
+    together = {
+        f"{first} and {second} together": Features(products(centred[first], centred[second]), False)
+        for first, second in combinations(centred, 2)
     }
-    return Finding(check, subject, verdict, strength, _LARGEST_DEPENDENCE, messages[verdict])
+    return alone | together
 
 
-def _predictive_summary(noises: Noises, name: str, usable: torch.Tensor) -> str:
-    mechanism = noises.model.mechanisms[name]
-    rows = usable.nonzero()[: 200 if mechanism.is_heavy else 2000, 0]
-    value = noises.seen.values[name][rows]
-    parents = {parent: noises.seen.values[parent][rows] for parent in mechanism.parent_kinds}
-    log_prob = drawing_from(noises.generator, mechanism.log_prob, value, parents)
-    summary = f"Mean log density {log_prob.mean():.3g}."
-    if not parents:
-        return summary
-    if mechanism.kind.has_labels:
-        chances = torch.stack(
-            [
-                mechanism.log_prob(torch.full_like(value, code), parents)
-                for code in range(len(mechanism.kind.labels))
-            ]
+def _noise_finding(
+    check: str,
+    subject: str,
+    residual: Residual,
+    causes: Mapping[str, Features],
+    variables: int,
+    problem: str,
+) -> Finding:
+    """The noise against each of `causes`, in one of as many findings as there are `variables`."""
+    nothing = Conditioning([], len(residual))
+    noise = nothing.residuals(residual.features)
+    results: dict[str, Dependence] = {}
+    for cause, features in causes.items():
+        result = nothing.test(noise, nothing.residuals(features), residual.worth)
+        if not np.isnan(result.strength):
+            results[cause] = residual.discounted(result)
+    if not results:
+        message = f"Give rows in which both it and {', '.join(causes)} vary."
+        return Finding(check, subject, UNTESTED, np.nan, _LARGEST_DEPENDENCE, message)
+    failed = {
+        cause: result
+        for cause, result in results.items()
+        if result.strength > _LARGEST_DEPENDENCE
+        and result.p_value * len(results) * variables < FALSE_ALARMS
+    }
+    worst = max(failed or results, key=lambda cause: results[cause].strength)
+    verdict, message = PASSED, "No dependence beyond chance or the limit."
+    if failed:
+        verdict, message = FLAGGED, problem.format(cause=worst)
+    return Finding(check, subject, verdict, results[worst].strength, _LARGEST_DEPENDENCE, message)
+
+
+def _identity_finding(name: str, error: float) -> Finding:
+    message = (
+        "Its mechanism has next to no noise, and misses these rows by "
+        f"{error:.1%} of its weakest parent's effect."
+    )
+    verdict = PASSED
+    if error > _LARGEST_IDENTITY_ERROR:
+        verdict = FLAGGED
+        message += (
+            " Look for rows that break the rule. If none does, write the rule down as a Function."
         )
-        right = (chances.argmax(0) == value).double().mean()
+    return Finding(FIT, name, verdict, error, _LARGEST_IDENTITY_ERROR, message)
+
+
+def _distribution_finding(name: str, residual: Residual, tests: int) -> Finding:
+    mechanism = residual.mechanism
+    count = min(len(residual), 200 if mechanism.is_heavy else 2000)
+    rows = torch.linspace(0, len(residual) - 1, count).long()
+    value, parents = residual.value[rows], take(residual.parents, rows)
+    draws = _predictive_draws(residual, parents, count)
+    if mechanism.kind.is_ordered:
+        gap, p_value = _noise_gap(residual)
+    else:
+        gap, p_value = _share_gap(residual, value, draws)
+    log_prob = drawing_from(residual.generator, mechanism.log_prob, value, parents)
+    verdict, message = PASSED, f"Mean log density {log_prob.mean():.3g}."
+    if parents:
+        message += _predictive_summary(value, draws, mechanism.kind.has_labels)
+    if gap > _LARGEST_GAP and p_value * tests < FALSE_ALARMS:
+        verdict = FLAGGED
+        message += (
+            " Its values are not distributed as the model expects. If these rows are from another "
+            "population, fit on that; if not, declare another kind or choose another mechanism."
+        )
+    return Finding(FIT, name, verdict, gap, _LARGEST_GAP, message)
+
+
+def _predictive_draws(residual: Residual, parents: Parents, count: int) -> Tensor:
+    """Shaped (draws, rows). A draw of a category costs as much as it has levels."""
+    mechanism = residual.mechanism
+    is_wide = len(mechanism.kind.labels) > _MANY_LEVELS
+    copies = 1 if mechanism.is_heavy or is_wide else _COPIES_A_CALL
+    repeated = take(parents, torch.arange(count).repeat(copies))
+    draws = [
+        mechanism.generate(residual.new_noise(copies * count), repeated) for _ in range(_CALLS)
+    ]
+    return torch.cat(draws).view(-1, count)
+
+
+def _noise_gap(residual: Residual) -> tuple[float, float]:
+    """The Kolmogorov–Smirnov distance of the noise from its prior, and its p-value."""
+    prior = residual.new_noise(_PRIOR_DRAWS).reshape(_PRIOR_DRAWS, -1).numpy()
+    gap = float(np.max(stats.ks_2samp(residual.noise, prior, method="asymp").statistic))
+    return gap, special.kolmogorov(gap * (residual.worth * len(residual)) ** 0.5) * prior.shape[1]
+
+
+def _share_gap(residual: Residual, value: Tensor, draws: Tensor) -> tuple[float, float]:
+    """The total variation between the categories' shares and the model's, and a χ² p-value."""
+    levels = len(residual.mechanism.kind.labels)
+    seen = value.long().bincount(minlength=levels).numpy()
+    expected = draws.flatten().long().bincount(minlength=levels).numpy() / len(draws)
+    # The model's shares were estimated too, so both tables tell how common a level is.
+    pooled = residual.worth * expected + (1 - residual.worth) * seen
+    is_rare = pooled < _MIN_EXPECTED_COUNT
+    seen, expected, pooled = (
+        np.append(counts[~is_rare], counts[is_rare].sum()) for counts in (seen, expected, pooled)
+    )
+    statistic = np.sum((seen - expected) ** 2 / np.maximum(pooled, _MIN_EXPECTED_COUNT))
+    # The expected counts are drawn too.
+    statistic /= 1 + 1 / len(draws)
+    gap = float(np.abs(seen - expected).sum() / 2 / len(value))
+    return gap, special.chdtrc(max(1, len(seen) - 1), residual.worth * statistic)
+
+
+def _predictive_summary(value: Tensor, draws: Tensor, has_labels: bool) -> str:
+    if has_labels:
+        right = (draws.mode(0).values == value).double().mean()
         commonest = value.long().bincount().max() / len(value)
-        return summary + (
+        return (
             f" Its parents predict it in {right:.0%} of rows; its commonest value has "
             f"{commonest:.0%}."
         )
-    draws = torch.stack(
-        [mechanism.generate(noises.new(name, len(rows)), parents) for _ in range(_PREDICTIVE_DRAWS)]
-    )
     explained = 1 - ((value - draws.mean(0)) ** 2 - draws.var(0) / len(draws)).mean() / value.var()
-    return summary + f" Its parents explain {explained:.0%} of its variance."
-
-
-def _features(values: np.ndarray) -> np.ndarray:
-    """Polynomials of the ranks, so that a change of spread or shape shows as well as a trend."""
-    ranks = 2 * stats.rankdata(values, axis=0) / (len(values) + 1) - 1
-    powers = np.polynomial.legendre.legvander(ranks, 3 if values.shape[1] <= 3 else 1)
-    return powers[..., 1:].reshape(len(values), -1)
-
-
-def _indicators(codes: np.ndarray) -> np.ndarray:
-    return (codes[:, None] == np.unique(codes)).astype(float)
-
-
-def _dependence(
-    noises: Noises, name: str, first: np.ndarray, second: np.ndarray, rows: np.ndarray, tests: int
-) -> tuple[float, str]:
-    """The largest canonical correlation, and a verdict that allows for the number of `tests`.
-
-    For independent sides of p and q columns, n Σρ² over the canonical correlations ρ is about χ²
-    with pq degrees of freedom (Pillai's trace).
-    """
-    if rows.sum() < MIN_ROWS:
-        return np.nan, UNTESTED
-    left, right = (linalg.orth(side[rows] - side[rows].mean(0), 1e-8) for side in (first, second))
-    if not left.size or not right.size:
-        return np.nan, UNTESTED
-    correlations = linalg.svdvals(left.T @ right)
-    chance = stats.chi2.sf(
-        noises.effective_rows(name, rows.sum()) * np.sum(correlations**2),
-        left.shape[1] * right.shape[1],
-    )
-    strongest = float(correlations[0])
-    is_flagged = strongest > _LARGEST_DEPENDENCE and chance * tests < _FALSE_ALARMS
-    return strongest, FLAGGED if is_flagged else PASSED
+    return f" Its parents explain {explained:.0%} of its variance."

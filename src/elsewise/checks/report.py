@@ -9,8 +9,10 @@ import pandas as pd
 import torch
 
 from elsewise.checks.findings import FLAGGED, Finding
+from elsewise.checks.graph import graph_findings
 from elsewise.checks.images import check_array
-from elsewise.checks.noise import Noises, fit_findings, independence_findings, invariance_findings
+from elsewise.checks.noise import fit_findings, invariance_findings, parent_findings
+from elsewise.checks.residuals import residuals_of
 from elsewise.data.dataset import Data, Dataset
 from elsewise.data.kinds import Kind
 from elsewise.diagnostics import Diagnostics, TrainingRowsWarning, recording, warn
@@ -28,7 +30,8 @@ class Report:
     """What `check` found.
 
     Attributes:
-        findings: One row a check: check, subject, verdict, figure, limit and message.
+        findings: One row a check: check, subject, verdict, figure, limit and message. The subject
+            names the variables, and unless the check passed the message says what to do next.
         assumptions: What the answers rest on that no data can test.
         includes_training_rows: Whether the model was fitted on some of these rows.
         diagnostics: The warnings that checking gave.
@@ -95,7 +98,7 @@ class Report:
 
 
 def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
-    """Test a model's mechanisms on `data`, which should be rows that it was not fitted on.
+    """Test a model's graph and mechanisms on `data`: rows that it was not fitted on.
 
     Of an ensemble or an average over graphs, it tests the first member: `model.mechanisms`.
 
@@ -108,7 +111,7 @@ def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
         A report, with `.findings`, `.flagged` and `.save`.
 
     >>> ew.check(model, model.sample(300)).summary
-    '7 checks: 7 passed.'
+    '9 checks: 9 passed.'
     """
     with recording() as diagnostics:
         report = _checked(model, checked_cases(model, data), seed)
@@ -117,10 +120,11 @@ def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
 
 
 def _checked(model: CausalModel, data: Dataset, seed: int) -> Report:
-    if includes_training_rows := model.state.was_fitted_on_some_of(data):
+    overlap = model.state.fingerprints.share_in(data, model.kinds, model.rows_used.max())
+    if overlap:
         message = (
-            "The model was fitted on some of these rows, which flatters it. Check it on held-out "
-            "rows."
+            f"The model was fitted on some of these rows (about {max(overlap, 0.01):.0%}), "
+            "which flatters it. Check it on held-out rows."
         )
         warn(TrainingRowsWarning(message))
     kinds, generator = model.kinds, torch_generator(seed, "check")
@@ -130,11 +134,12 @@ def _checked(model: CausalModel, data: Dataset, seed: int) -> Report:
     rows = model.with_readings(data)
     seen, query = observed_world(rows, kinds), Query.about(model.state, rows, 1, seed, impute=False)
     with torch.no_grad():
-        noises = Noises.of(model, query, seen, generator)
+        residuals = residuals_of(model, query, seen, generator)
         findings = [
-            *fit_findings(noises),
-            *independence_findings(noises),
-            *invariance_findings(noises),
+            *fit_findings(residuals),
+            *graph_findings(model.graph, residuals, seen),
+            *parent_findings(residuals),
+            *invariance_findings(residuals, seen),
         ]
     examples = {}
     for name, kind in kinds.items():
@@ -143,11 +148,11 @@ def _checked(model: CausalModel, data: Dataset, seed: int) -> Report:
             findings += checks.findings
             if kind.spatial_axes and checks.examples:
                 examples[name] = checks.examples
-    observed = pd.DataFrame({name: seen.values[name].numpy() for name in noises.noise})
+    observed = pd.DataFrame({name: seen.values[name].numpy() for name in residuals})
     return Report(
         pd.DataFrame(findings, columns=Finding._fields),
         _assumptions(model),
-        includes_training_rows,
+        overlap > 0,
         model.graph,
         kinds,
         observed,

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from elsewise.diagnostics import Diagnostics, recording
@@ -66,9 +65,3 @@ def with_diagnostics(question: Callable[Arguments, Result]) -> Callable[Argument
         return answer
 
     return asked
-
-
-def interval(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
-    """The mean and central interval along the last axis."""
-    low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=-1)
-    return {"estimate": draws.mean(-1), "low": low, "high": high}

@@ -1,23 +1,30 @@
 """Why a case's outcome is unusual: Shapley values of each variable's noise."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy import special
 from torch import Tensor
 
 from elsewise.data.dataset import Data
+from elsewise.data.rows import take
 from elsewise.errors import check_count
 from elsewise.mechanisms.base import Mechanism, drawing_from
-from elsewise.queries.answers import Answer, interval, with_diagnostics
+from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.outcomes import Outcomes
 from elsewise.randomness import torch_generator
+from elsewise.scm.engine.extrapolation import Extrapolation
 from elsewise.scm.engine.worlds import Individuals
 from elsewise.scm.model import CausalModel
 
 _VALUES_AT_ONCE = 2**22
 _MAX_ORDERINGS = 1_000_000
+_BLOCKS = 8
+# Draws of a noise for each one that is kept.
+_POOL = 64
 
 
 @with_diagnostics
@@ -43,7 +50,8 @@ def attribute(
         model: A fitted model.
         data: The cases to ask about. Missing values are inferred.
         outcome: The variable to look at.
-        orderings: How many random orders of the variables to average over.
+        orderings: How many random orders of the variables to average over. With more than two,
+            the intervals include the error of that average.
         event: Turns the outcome into a number: a label to count, or a function of its values.
         draws: How many for each case. By default up to 200, and fewer for large data.
         level: The probability that an interval holds the truth.
@@ -62,12 +70,21 @@ def attribute(
     query = outcomes.query
     names = [name for name in model.kinds if any(name in member for member in query.members)]
     shares = np.empty((len(outcomes.data), query.draws, len(names)))
+    # All draws share their orderings, so the error of those is not in the spread between draws.
+    by_block = np.zeros((len(outcomes.data), _block_count(orderings), len(names)))
+    extrapolation = Extrapolation(model.state, query.index)
     for batch in query.batches():
-        by_member = [
-            _shapley(cases, outcomes, names, orderings, seed) for cases in batch.individuals
-        ]
-        shares[batch.place] = batch.gather(by_member)
-    ends = interval(shares.swapaxes(1, 2), level)
+        parts = batch.gather(
+            [
+                _shapley(cases, outcomes, names, orderings, seed, extrapolation)
+                for cases in batch.individuals
+            ]
+        ).numpy()
+        shares[batch.place] = parts.sum(2)
+        by_block[batch.place[0]] += parts.sum(1) / query.draws
+    extrapolation.warn()
+    outcomes.warn_of_certain_fits(names)
+    ends = _widened(outcomes.intervals.for_each(shares.swapaxes(1, 2)), by_block, orderings, level)
     ranking = np.argsort(
         -ends["estimate"] * np.sign(ends["estimate"].sum(1, keepdims=True)), axis=1
     )
@@ -84,19 +101,31 @@ def attribute(
 
 
 def _shapley(
-    cases: Individuals, outcomes: Outcomes, names: list[str], orderings: int, seed: int
+    cases: Individuals,
+    outcomes: Outcomes,
+    names: list[str],
+    orderings: int,
+    seed: int,
+    extrapolation: Extrapolation,
 ) -> Tensor:
-    """(entries, variables). An ordering turns a typical case into this one, noise by noise."""
+    """(entries, blocks, variables): each block of orderings' part of each share.
+
+    An ordering turns a typical case into this one, noise by noise.
+    """
     generator = torch_generator(seed, "attribution")
-    typical = {
-        name: _typical_noise(mechanism, orderings, generator)
-        for name, mechanism in cases.equations.items()
-    }
+    blocks = _blocks(orderings)
     # Each order is paired with its reverse, which steadies the average.
-    keys = torch.rand((orderings + 1) // 2, len(typical), dtype=torch.float32, generator=generator)
-    places = torch.cat([keys, -keys])[:orderings].argsort(1).argsort(1)
+    pairs = (orderings + 1) // 2
+    keys = torch.rand(pairs, len(cases.equations), dtype=torch.float64, generator=generator)
+    places = torch.stack([keys, -keys], 1).flatten(0, 1)[:orderings].argsort(1).argsort(1)
+    typical = {
+        name: _typical_noise(name, cases, outcomes, blocks, generator) for name in cases.equations
+    }
+    columns = torch.tensor([names.index(name) for name in typical])
+    everywhere = torch.ones(len(cases.rows), dtype=torch.bool)
+    extrapolation.note_observed("attribution", cases, dict.fromkeys(typical, everywhere))
     width = sum(noise[0].numel() for noise in typical.values())
-    shares = torch.zeros(len(cases.rows), len(names), dtype=torch.float64)
+    parts = torch.zeros(len(cases.rows), _block_count(orderings), len(names), dtype=torch.float64)
     for entries in torch.arange(len(cases.rows)).split(
         max(1, _VALUES_AT_ONCE // (orderings * width))
     ):
@@ -113,19 +142,98 @@ def _shapley(
                 noises[name] = torch.where(
                     is_revealed.view(-1, *[1] * (actual.ndim - 1)), actual, typical[name][ordering]
                 )
-            levels.append(
-                outcomes.numbers(cases.with_noises(entry, noises).under({}).values[outcomes.name])
-            )
+            blends = cases.with_noises(entry, noises)
+            world = blends.under({})
+            # Typical cases, and those halfway to this one, stand for all that it passes through.
+            if revealed in (0, len(typical) // 2):
+                extrapolation.note_reached(revealed, blends, world, world.is_recomputed)
+            levels.append(outcomes.numbers(world.values[outcomes.name]))
         steps = torch.tensor(np.diff(levels, axis=0)).T.gather(1, places[ordering])
-        shares[entries[:, None], torch.tensor([names.index(name) for name in typical])] = (
-            steps.view(len(entries), orderings, -1).mean(1)
-        )
-    return shares
+        by_name = steps.new_zeros(len(steps), len(names)).index_copy(1, columns, steps)
+        by_ordering = by_name.view(len(entries), orderings, -1) / orderings
+        parts[entries] = parts[entries].index_add(1, blocks, by_ordering)
+    return parts
 
 
-def _typical_noise(mechanism: Mechanism, count: int, generator: torch.Generator) -> Tensor:
-    """Evenly spread over its distribution where it is one number, which steadies the average."""
-    if drawing_from(generator, mechanism.sample_noise, 1).ndim > 1:
-        return drawing_from(generator, mechanism.sample_noise, count)
-    ordered = drawing_from(generator, mechanism.sample_noise, 64 * count).sort().values
-    return ordered[32::64][torch.randperm(count, generator=generator)]
+def _block_count(orderings: int) -> int:
+    return min(_BLOCKS, (orderings + 1) // 2)
+
+
+def _blocks(orderings: int) -> Tensor:
+    """The block of each ordering, which is also that of its reverse."""
+    return torch.arange(orderings) // 2 % _block_count(orderings)
+
+
+def _widened(
+    ends: dict[str, np.ndarray], by_block: np.ndarray, orderings: int, level: float
+) -> dict[str, np.ndarray]:
+    """Add the Monte Carlo error, which shows in how far the blocks' own estimates disagree."""
+    count = by_block.shape[1]
+    if count == 1:
+        return ends
+    estimates = by_block * orderings / _blocks(orderings).bincount().numpy()[:, None]
+    margin = special.stdtrit(count - 1, (1 + level) / 2) * estimates.std(1, ddof=1) / count**0.5
+    estimate = ends["estimate"]
+    return {
+        "estimate": estimate,
+        "low": estimate - np.hypot(estimate - ends["low"], margin),
+        "high": estimate + np.hypot(ends["high"] - estimate, margin),
+    }
+
+
+def _typical_noise(
+    name: str, cases: Individuals, outcomes: Outcomes, blocks: Tensor, generator: torch.Generator
+) -> Tensor:
+    """One for each ordering. Spreading them evenly, where possible, steadies the average."""
+    mechanism, count = cases.equations[name], len(blocks)
+    quantiles = _even_quantiles(blocks, generator)
+    if drawing_from(generator, mechanism.sample_noise, 1).ndim == 1:
+        ordered = drawing_from(generator, mechanism.sample_noise, _POOL * count).sort().values
+        return ordered[(quantiles * len(ordered)).long()]
+    if mechanism.kind.has_labels and not mechanism.is_heavy:
+        return _noise_of_levels(mechanism, cases, outcomes, quantiles, generator)
+    return drawing_from(generator, mechanism.sample_noise, count)
+
+
+def _even_quantiles(blocks: Tensor, generator: torch.Generator) -> Tensor:
+    """Evenly spaced in (0, 1), and nearly so within each block: a sliced Latin hypercube."""
+    sizes = blocks.bincount()
+    ranks = torch.empty(len(blocks), dtype=torch.float64)
+    for block, size in enumerate(sizes.tolist()):
+        ranks[blocks == block] = torch.randperm(size, generator=generator).double()
+    jitter = torch.rand(len(blocks), dtype=torch.float64, generator=generator)
+    keys = (ranks + jitter) / sizes[blocks]
+    return (keys.argsort().argsort().double() + 0.5) / len(blocks)
+
+
+def _noise_of_levels(
+    mechanism: Mechanism,
+    cases: Individuals,
+    outcomes: Outcomes,
+    quantiles: Tensor,
+    generator: torch.Generator,
+) -> Tensor:
+    """Levels have no order to be spread along, so they take that of the outcome in one case.
+
+    With any parents, drawing a level and recovering its noise is a draw of the noise itself.
+    """
+
+    def first_case(copies: int, noises: dict[str, Tensor]) -> dict[str, Tensor]:
+        entry = torch.zeros(copies, dtype=torch.long)
+        actual = {name: cases.noise[name][entry] for name in cases.equations}
+        return cases.with_noises(entry, actual | noises).under({}).values
+
+    def ask(method: Callable[..., Tensor], levels: Tensor) -> Tensor:
+        parents = take(own_parents, torch.zeros(len(levels), dtype=torch.long))
+        return drawing_from(generator, method, levels, parents)
+
+    values = first_case(1, {})
+    own_parents = {parent: values[parent] for parent in mechanism.parent_kinds}
+    levels = torch.arange(len(mechanism.kind.labels), dtype=torch.float64)
+    chances = ask(mechanism.log_prob, levels).exp()
+    levels, chances = levels[chances > 0], chances[chances > 0]
+    reached = first_case(len(levels), {mechanism.name: ask(mechanism.abduct, levels)})
+    order = torch.tensor(outcomes.numbers(reached[outcomes.name])).argsort(stable=True)
+    cumulative = chances[order].cumsum(0)
+    picks = order[torch.searchsorted(cumulative / cumulative[-1], quantiles)]
+    return ask(mechanism.abduct, levels[picks])

@@ -30,6 +30,7 @@ from elsewise.mechanisms.settings import (
 )
 from elsewise.randomness import torch_generator
 from elsewise.scm.engine.support import Support
+from elsewise.scm.fingerprints import Fingerprints
 from elsewise.scm.fitting import checked_choices
 from elsewise.scm.probes import Probe
 from elsewise.scm.state import Family, Fitted, ModelState
@@ -40,12 +41,14 @@ Entry = dict[str, Any]
 
 
 def state_to_saved(state: ModelState, type_name: str) -> Saved:
-    entries, arrays = [], {"fingerprints": state.fingerprints}
+    entries, arrays = [], {"fingerprints": state.fingerprints.hashes}
     for position, (family, fitted) in enumerate(state.fitted.items()):
         entries.append(entry := _entry(family, fitted))
         parts = {"weights": _stacked_weights(fitted), "variants": fitted.variants}
         if fitted.support is not None:
             parts["support"] = vars(fitted.support)
+        if family.name in state.supports:
+            parts["values"] = vars(state.supports[family.name])
         is_ours = is_built_in(type(fitted.replicates[0])) and not holds_code(entry["settings"])
         if not is_ours and (probe := Probe.of(state, family)):
             parts["probe"] = probe.to_tensors()
@@ -59,6 +62,7 @@ def state_to_saved(state: ModelState, type_name: str) -> Saved:
         "type": type_name,
         "kinds": {name: kind.to_json() for name, kind in state.kinds.items()},
         "ranges": state.ranges,
+        "fingerprints": {"bits": state.fingerprints.bits, "chance": state.fingerprints.chance},
         "families": entries,
         "graphs": [[positions[family] for family in families] for families in state.families],
         "groups": state.groups,
@@ -76,15 +80,15 @@ def state_from_saved(
     # Format 1 had no versions, and knew only the first of each mechanism.
     entries = [{"version": 1, **entry} for entry in description["families"]]
     _check_given(entries, checked_choices(given, kinds))
-    fitted = {}
+    fitted, supports = {}, {}
     for position, entry in enumerate(entries):
         family = Family(entry["name"], tuple(entry["parents"]))
-        weights, support, probe = (
+        weights, support, values, probe = (
             {
                 key: torch.tensor(array)
                 for key, array in saved.arrays_under(f"{position}/{part}").items()
             }
-            for part in ("weights", "support", "probe")
+            for part in ("weights", "support", "values", "probe")
         )
         variants = saved.arrays_under(f"{position}/variants")
         replicates = []
@@ -100,6 +104,8 @@ def state_from_saved(
         if _is_saved_version(entry, replicates[0]):
             fitted[family].variants = {key: torch.tensor(array) for key, array in variants.items()}
         fitted[family].held_out_fit = entry.get("held_out_fit")
+        if values:
+            supports[family.name] = Support(**values)
     families = list(fitted)
     graphs = {
         positions: nx.from_dict_of_lists(
@@ -113,10 +119,11 @@ def state_from_saved(
         [graphs[tuple(positions)] for positions in description["graphs"]],
         fitted,
         description["ranges"],
-        saved.arrays["fingerprints"],
+        Fingerprints(saved.arrays["fingerprints"], **description.get("fingerprints", {})),
         steps_taken and StepsTaken(**steps_taken),
         diagnostics_from_json(description.get("diagnostics", ())),
         device,
+        supports,
         groups=description.get("groups"),
     )
 

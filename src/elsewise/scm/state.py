@@ -1,13 +1,11 @@
 """Everything that a fitted model knows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import networkx as nx
-import numpy as np
-import pandas as pd
 import torch
 
 from elsewise.data.dataset import Dataset
@@ -18,10 +16,9 @@ from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.variants import Variants, varied
 from elsewise.scm.engine.support import Support
 from elsewise.scm.engine.worlds import Equations, causes_only
+from elsewise.scm.fingerprints import Fingerprints
 from elsewise.training.budget import StepsTaken
 from elsewise.training.devices import CPU
-
-_FINGERPRINTS = 256
 
 
 class Family(NamedTuple):
@@ -57,34 +54,34 @@ class ModelState:
 
     Attributes:
         ranges: The lowest and highest training value of each quantity.
-        fingerprints: The smallest hashes of training rows, by which `check` knows them again.
+        fingerprints: Hashes of training rows, by which `check` knows them again.
         diagnostics: What the fit warned of.
         groups: The column that the fit was given as `groups`.
         device: Where its networks are. A file does not keep it.
+        supports: Where each scalar's own training values lay. Earlier files do not say.
     """
 
     kinds: dict[str, Kind]
     graphs: list[nx.DiGraph]
     fitted: dict[Family, Fitted]
     ranges: dict[str, list[float]] = field(default_factory=dict)
-    fingerprints: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    fingerprints: Fingerprints = field(default_factory=Fingerprints)
     steps_taken: StepsTaken | None = None
     diagnostics: Diagnostics = ()
     device: torch.device = CPU
+    supports: dict[str, Support] = field(default_factory=dict)
     groups: str | None = field(default=None, kw_only=True)
 
     def note_training_rows(self, data: Dataset) -> None:
-        quantities = _quantities(data, self.kinds)
-        self.ranges = {
-            name: [float(column.min()), float(column.max())] for name, column in quantities.items()
-        }
-        self.fingerprints = np.unique(_row_hashes(quantities))[:_FINGERPRINTS]
-
-    def was_fitted_on_some_of(self, data: Dataset) -> bool:
-        """Far more matches than ties between measurements would give."""
-        hashes = np.unique(_row_hashes(_quantities(data, self.kinds)))
-        comparable = hashes[hashes <= self.fingerprints.max(initial=0)]
-        return np.isin(comparable, self.fingerprints).sum() > max(1, len(comparable) / 2)
+        for name, kind in sorted(self.kinds.items()):
+            if kind.is_array:
+                continue
+            codes = torch.tensor(kind.encode(name, data[name]))
+            codes = codes[~codes.isnan()]
+            self.supports[name] = Support.covering(codes[:, None], [len(kind.labels)], seed=0)
+            if not kind.has_labels:
+                self.ranges[name] = [float(codes.min()), float(codes.max())]
+        self.fingerprints = Fingerprints.of(data, self.kinds)
 
     @property
     def is_mixture(self) -> bool:
@@ -128,18 +125,3 @@ class ModelState:
             {family.name: replicate(family, member) for family in families}
             for member, families in enumerate(self.families)
         ]
-
-
-def _quantities(data: Dataset, kinds: Mapping[str, Kind]) -> pd.DataFrame:
-    names = sorted(name for name, kind in kinds.items() if not (kind.is_array or kind.has_labels))
-    return pd.DataFrame(
-        {name: kinds[name].encode(name, data[name]) for name in names if name in data}
-    )
-
-
-def _row_hashes(quantities: pd.DataFrame) -> np.ndarray:
-    """Of the rows that have a fraction in them; others may well recur by chance."""
-    distinctive = quantities[(quantities % 1 > 0).any(axis=1)].astype(np.float32)
-    if not distinctive.size:
-        return np.zeros(0, np.uint64)
-    return pd.util.hash_pandas_object(distinctive, index=False).to_numpy()

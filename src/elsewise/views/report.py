@@ -19,13 +19,15 @@ EXPLANATIONS = {
     "fit": (
         "Does each variable fit?",
         "The figure is the widest gap between the distribution of a variable's recovered noise "
-        "and the one the model expects.",
+        "and the one the model expects. For a category it is the gap between the shares of its "
+        "levels, and for an exact rule such as a sum, how far the rows are from that rule.",
     ),
     "independence": (
-        "Are the noises independent?",
-        "Each noise should be unrelated to its parents and to the other noises; the figure is a "
-        "correlation that also picks up curves and changes of spread. A missing edge can show "
-        "here. A reversed edge, or confounding between neighbours, generally cannot.",
+        "Does the graph hold, and does each mechanism follow its parents?",
+        "Given its parents, a variable should be unrelated to everything that it does not cause, "
+        "and its noise should be unrelated to those parents. The figure is a correlation that "
+        "also picks up curves and changes of spread. A missing edge can show here. A reversed "
+        "edge, or confounding between neighbours, generally cannot.",
     ),
     "invariance": (
         "Do mechanisms stay the same across experiments?",

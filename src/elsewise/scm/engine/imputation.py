@@ -49,13 +49,10 @@ def complete(
     widest = max(observed.values[name][0].numel() for name in hidden)
     for rows in todo.split(max(1, _PARTICLES_AT_ONCE // (particles * widest))):
         masks = {name: mask[rows] for name, mask in hidden.items() if mask[rows].any()}
-        values, weights = _Sampler(equations, observed[rows], masks, particles, generator).run()
-        if (impossible := ~weights.isfinite().all(1)).any():
-            raise InputError(
-                f"No values of {listing(masks)} explain what is seen in rows "
-                f"{listing(labels[rows[impossible].numpy()])}. Check those rows, or give the "
-                "values."
-            )
+        sampler = _Sampler(equations, observed[rows], masks, particles, generator)
+        values, weights = sampler.run()
+        if (unexplained := ~weights.isfinite().all(1)).any():
+            raise _refusal(sampler, values, unexplained, labels[rows.numpy()])
         sizes[rows] = 1 / weights.square().sum(1)
         picks = torch.multinomial(weights, draws, replacement=True, generator=generator)
         for name, value in values.items():
@@ -125,6 +122,28 @@ class _Sampler:
                 break
         return values, weights
 
+    def is_fixed_by_parents(self, name: str, row: int, values: dict[str, Tensor]) -> bool:
+        """Whether two noises often give one value, which yet differs from particle to particle.
+
+        Then no particle can be expected to hit the value that was seen, even if it is possible.
+        """
+        mechanism = self.equations[name]
+        if mechanism.is_heavy:
+            return False
+        copies = self.observed[torch.full((self.particles,), row)].values
+        parents = {
+            parent: values[parent][row] if parent in values else copies[parent]
+            for parent in mechanism.parent_kinds
+        }
+        first, second = (
+            mechanism.generate(
+                drawing_from(self.generator, mechanism.sample_noise, self.particles), parents
+            )
+            for _ in range(2)
+        )
+        repeated = first[first == second]
+        return len(repeated) > self.particles / 50 and len(repeated.unique()) > len(repeated) / 2
+
     def _propose(self, mean: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
         """Particles and log(prior / proposal). A share comes from the prior, to bound the ratio."""
         standard = torch.randn(
@@ -181,3 +200,27 @@ class _Sampler:
         offsets = (normal - mean[:, None]) * active[:, None]
         covariance = 1.5 * (weights * offsets).mT @ offsets + torch.diag_embed(1 - active + 1e-12)
         return mean * active, torch.linalg.cholesky(covariance)
+
+
+def _refusal(
+    sampler: _Sampler, values: dict[str, Tensor], unexplained: Tensor, labels: pd.Index
+) -> InputError:
+    """Evidence that is impossible, or else too exact for any particle to match."""
+    for name, (is_evidence, _) in sampler.likelihoods.items():
+        rows = (unexplained & is_evidence).nonzero()[:, 0]
+        if len(rows) and sampler.is_fixed_by_parents(name, int(rows[0]), values):
+            parents = sampler.equations[name].parent_kinds
+            missing = [
+                one for one, mask in sampler.hidden.items() if one in parents and mask[rows].any()
+            ]
+            return InputError(
+                f"{name!r} is deterministic: its mechanism has no continuous noise, so only exact "
+                f"values of {listing(missing)} explain it in rows {listing(labels[rows.numpy()])}, "
+                f"and sampling cannot find those. Give the values, leave {name!r} out of those "
+                "rows, or add a little noise to its mechanism."
+            )
+    missing = [name for name, mask in sampler.hidden.items() if mask[unexplained].any()]
+    return InputError(
+        f"No values of {listing(missing)} explain what is seen in rows "
+        f"{listing(labels[unexplained.numpy()])}. Check those rows, or give the values."
+    )

@@ -137,7 +137,7 @@ class Query:
         prepared: dict[Scenario, Scenario] = {}
         for scenario in scenarios:
             self._prepare(scenario, prepared)
-        extrapolation = Extrapolation(self.state, self.index, self.draws)
+        extrapolation = Extrapolation(self.state, self.index)
         weak_edits = WeakEdits()
         for batch in self.batches():
             references: dict[Scenario, list[World]] = {}

@@ -1,71 +1,245 @@
-"""Where a mechanism's training parents lay, summarised without keeping any row."""
+"""Where some variables lay in training, summarised without keeping any row.
 
+A point's *distance* is one at the edge of the region that the training rows cover. New rows from
+the same population pass that edge now and then, so a support also knows how often and how far.
+"""
+
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import combinations
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from elsewise.data.kinds import Kind
-from elsewise.data.rows import Parents, Rows
-from elsewise.randomness import derived_seed
+from elsewise.data.rows import Rows
+from elsewise.randomness import derived_seed, torch_generator
 
 _ROWS = 4000
 _MAX_CLUSTERS = 8
-_LEEWAY = 1.3
+# The edge lies this many times as far from the middle as the outermost training rows.
+_ELLIPSOID_LEEWAY, _RANGE_LEEWAY = 1.3, 1.5
+_MIN_ROWS_A_LEVEL = 50
+# Two levels that would meet this often, were they unrelated, stay apart by chance once in 20,000.
+_EXPECTED_MEETINGS = 10
+# With an exponential tail, the largest of as many rows again passes the largest by four times its
+# lead on the tenth largest once in 715, which is 13 choose 4.
+_TAIL_ROWS, _TAIL_LEADS = 10, 4
+# A row that far out is taken to be this much rarer than one that is just outside.
+_TAIL_RARITY = 1500
+_NEAREST_TAIL = 1.5
+# However heavy the tails, no fit can be trusted this far out.
+_FARTHEST = 3.0
+
+
+def _nothing() -> Tensor:
+    return torch.zeros(0, dtype=torch.float64)
 
 
 @dataclass
 class Support:
-    """A few ellipsoids that cover the scalar parents. `maps` takes [1, x] into each one's ball."""
+    """A column is one of the scalar variables, in order. A quantity is a column without labels.
+
+    Earlier files hold only `origin` and `maps`, over every column.
+
+    Attributes:
+        origin: The quantities' means.
+        maps: For each of a few ellipsoids, what takes [1, quantities − origin] into its unit ball.
+        ranges: The middle of each quantity's range, and the reach from there to the edge.
+        level_counts: For each column, its rows at each level; -1 throughout for a quantity.
+        common_levels: A column and one of its levels, for each level with many rows.
+        level_ranges: For each of those, `ranges` among its rows.
+        gaps: A column, a level, another column and a level, for each two that never met.
+        outside_rate: How often a new row from the same population is outside.
+        tail_index: Such a row passes the distance r ** tail_index r times less often than that.
+    """
 
     origin: Tensor
     maps: Tensor
+    ranges: Tensor = field(default_factory=_nothing)
+    level_counts: Tensor = field(default_factory=_nothing)
+    common_levels: Tensor = field(default_factory=_nothing)
+    level_ranges: Tensor = field(default_factory=_nothing)
+    gaps: Tensor = field(default_factory=_nothing)
+    outside_rate: Tensor = field(default_factory=lambda: torch.tensor([0.003]))
+    tail_index: Tensor = field(default_factory=lambda: torch.tensor([0.1]))
 
     @classmethod
     def of(cls, rows: Rows, kinds: Mapping[str, Kind], seed: int) -> "Support | None":
+        """Of a mechanism's scalar parents, if it has any."""
         names = [name for name in rows.parent_columns if not kinds[name].is_array]
         if not names:
             return None
-        sample = rows.at_most(_ROWS)
-        x = torch.stack([sample.parent(name) for name in names], 1)
-        origin, spread = x.mean(0), x.std(0).clamp(min=1e-9)
-        x = (x - origin) / spread
-        maps = []
-        for cluster in _clusters(x, seed):
-            centre = cluster.mean(0)
-            offsets = cluster - centre
-            covariance = offsets.T @ offsets / len(offsets) + 0.002 * torch.eye(
-                len(names), dtype=x.dtype
-            )
-            whiten = torch.linalg.cholesky(covariance).inverse().T
-            radius = (
-                (offsets @ whiten).norm(dim=1).quantile(0.999).clamp(min=3 + len(names) ** 0.5 / 2)
-            )
-            maps.append(
-                torch.cat([-centre[None] @ whiten, whiten / spread[:, None]]) / (_LEEWAY * radius)
-            )
-        return cls(origin, torch.stack(maps))
+        x = torch.stack([rows.parent(name) for name in names], 1)
+        return cls.covering(x, [len(kinds[name].labels) for name in names], seed)
 
-    def excludes(self, parents: Parents) -> Tensor:
-        x = torch.stack([value for value in parents.values() if value.ndim == 1], 1) - self.origin
+    @classmethod
+    def covering(cls, x: Tensor, levels: list[int], seed: int) -> "Support":
+        """Of the codes `x`, whose columns have these numbers of `levels`: zero for a quantity."""
+        x = x[torch.randperm(len(x), generator=torch_generator(seed, "support"))]
+        support = cls._uncalibrated(x, levels, seed)
+        if support.ranges.numel():
+            support.tail_index = _tail_index(x[:, support.level_counts[:, 0] < 0], support.ranges)
+        # A fit hugs its own rows, so some others stand in for new ones.
+        held_out, rest = x.tensor_split([min(_ROWS, len(x) // 3)])
+        outside = cls._uncalibrated(rest, levels, seed).locate(held_out)[1] if len(held_out) else []
+        support.outside_rate = torch.tensor([(np.count_nonzero(outside) + 1) / (len(held_out) + 1)])
+        return support
+
+    @classmethod
+    def _uncalibrated(cls, x: Tensor, levels: list[int], seed: int) -> "Support":
+        counts = torch.full((len(levels), max(1, *levels)), -1)
+        labelled = [column for column, count in enumerate(levels) if count]
+        for column in labelled:
+            counts[column] = x[:, column].long().bincount(minlength=counts.shape[1])
+        quantities = x[:, counts[:, 0] < 0]
+        support = cls(_nothing(), _nothing(), level_counts=counts, gaps=_gaps(x, levels))
+        if not quantities.numel():
+            return support
+        support.origin = quantities.mean(0)
+        spread = quantities.std(0, correction=0).clamp(min=1e-9)
+        support.ranges = _ranges(*quantities.aminmax(dim=0), spread)
+        if quantities.shape[1] > 1:
+            support.maps = _ellipsoids(quantities[:_ROWS] - support.origin, spread, seed)
+        is_common = counts >= _MIN_ROWS_A_LEVEL
+        if is_common.any():
+            support.common_levels = is_common.nonzero()
+            support.level_ranges = torch.cat(
+                [
+                    _ranges_by_level(quantities, x[:, column], is_common[column], spread)
+                    for column in labelled
+                ]
+            )
+        return support
+
+    def locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's distance by its quantities, and whether those or its labels put it outside."""
+        quantities = x[:, self.level_counts[:, 0] < 0] if self.level_counts.numel() else x
+        distances = torch.zeros(len(x), dtype=torch.float64)
+        if self.ranges.numel():
+            distances = _range_distances(quantities, self.ranges)
+        if self.maps.numel():
+            distances = distances.maximum(self._ellipsoid_distances(quantities))
+        is_outside = distances > 1
+        if self.gaps.numel():
+            is_outside |= self._is_in_a_gap(x)
+        if self.level_ranges.numel():
+            is_outside |= self._is_unlike_its_levels(x, quantities)
+        return distances, is_outside
+
+    def has_unseen_level(self, x: Tensor) -> Tensor:
+        """For each cell of `x`, whether it is a level that no training row had."""
+        is_unseen = torch.zeros_like(x, dtype=torch.bool)
+        for column, counts in enumerate(self.level_counts):
+            if counts[0] >= 0:
+                is_unseen[:, column] = counts[x[:, column].long()] == 0
+        return is_unseen
+
+    def range_of(self, column: int) -> tuple[float, float] | None:
+        """The lowest and highest training value of a quantity, if the file says."""
+        if not self.ranges.numel() or self.level_counts[column, 0] >= 0:
+            return None
+        middle, reach = self.ranges[:, (self.level_counts[:column, 0] < 0).sum()].tolist()
+        return middle - reach / _RANGE_LEEWAY, middle + reach / _RANGE_LEEWAY
+
+    def distance_exceeded(self, chance: float) -> float:
+        """The distance that a new row from the same population exceeds with this `chance`."""
+        return float(((self.outside_rate / chance) ** self.tail_index).clamp(1, _FARTHEST))
+
+    def _ellipsoid_distances(self, quantities: Tensor) -> Tensor:
         shift = self.maps[:, 0].flatten().float()
         linear = self.maps[:, 1:].transpose(0, 1).flatten(1).float()
-        distances = (
+        squares = [
             torch.addmm(shift, chunk.float(), linear)
             .square_()
             .unflatten(1, (len(self.maps), -1))
             .sum(2)
             .amin(1)
-            for chunk in x.split(16_384)
-        )
-        return torch.cat(list(distances)) > 1
+            for chunk in (quantities - self.origin).split(16_384)
+        ]
+        return torch.cat(squares).sqrt().double()
+
+    def _is_in_a_gap(self, x: Tensor) -> Tensor:
+        width, pairs = self.level_counts.shape[1], self.gaps[:, [0, 2]]
+        is_in_gap = torch.zeros(len(x), dtype=torch.bool)
+        for pair in pairs.unique(dim=0):
+            gaps, codes = self.gaps[(pairs == pair).all(1)], x[:, pair].long()
+            is_in_gap |= torch.isin(
+                codes[:, 0] * width + codes[:, 1], gaps[:, 1] * width + gaps[:, 3]
+            )
+        return is_in_gap
+
+    def _is_unlike_its_levels(self, x: Tensor, quantities: Tensor) -> Tensor:
+        """Such as a young patient under a treatment that only the old were given."""
+        places = torch.full_like(self.level_counts, -1)
+        places[tuple(self.common_levels.T)] = torch.arange(len(self.common_levels))
+        is_unlike = torch.zeros(len(x), dtype=torch.bool)
+        for column in self.common_levels[:, 0].unique():
+            place = places[column, x[:, column].long()]
+            is_unlike |= (place >= 0) & (_range_distances(quantities, self.level_ranges[place]) > 1)
+        return is_unlike
+
+
+def _ranges(low: Tensor, high: Tensor, spread: Tensor) -> Tensor:
+    return torch.stack([(low + high) / 2, _RANGE_LEEWAY * (high - low).maximum(spread) / 2], -2)
+
+
+def _ranges_by_level(quantities: Tensor, codes: Tensor, is_kept: Tensor, spread: Tensor) -> Tensor:
+    blank = quantities.new_zeros(len(is_kept), quantities.shape[1])
+    places = codes.long()[:, None].expand_as(quantities)
+    low, high = (
+        blank.scatter_reduce(0, places, quantities, end, include_self=False)[is_kept]
+        for end in ("amin", "amax")
+    )
+    return _ranges(low, high, spread)
+
+
+def _range_distances(quantities: Tensor, ranges: Tensor) -> Tensor:
+    middle, reach = ranges.unbind(-2)
+    return ((quantities - middle).abs() / reach).amax(1)
+
+
+def _tail_index(quantities: Tensor, ranges: Tensor) -> Tensor:
+    """Of the heaviest tail among the quantities, on either side."""
+    farthest = _NEAREST_TAIL
+    for sign in (1, -1):
+        ends = sign * (sign * quantities).topk(min(_TAIL_ROWS, len(quantities)), dim=0).values
+        beyond = ends[:1] + _TAIL_LEADS * (ends[:1] - ends[-1:])
+        farthest = max(farthest, float(_range_distances(beyond, ranges)))
+    return torch.tensor([math.log(farthest, _TAIL_RARITY)])
+
+
+def _gaps(x: Tensor, levels: list[int]) -> Tensor:
+    sample, gaps = x[: 10 * _ROWS].numpy(), []
+    codes = {column: sample[:, column].astype(int) for column, count in enumerate(levels) if count}
+    for first, second in combinations(codes, 2):
+        cells = codes[first] * levels[second] + codes[second]
+        meetings = np.bincount(cells, minlength=levels[first] * levels[second])
+        meetings = meetings.reshape(levels[first], levels[second])
+        expected = np.outer(meetings.sum(1), meetings.sum(0)) / len(sample)
+        for level, other_level in np.argwhere((meetings == 0) & (expected >= _EXPECTED_MEETINGS)):
+            gaps.append([first, level, second, other_level])
+    return torch.tensor(gaps, dtype=torch.long)
+
+
+def _ellipsoids(centred: Tensor, spread: Tensor, seed: int) -> Tensor:
+    maps, size = [], centred.shape[1]
+    for cluster in _clusters(centred / spread, seed):
+        centre = cluster.mean(0)
+        offsets = cluster - centre
+        covariance = offsets.T @ offsets / len(offsets) + 0.002 * torch.eye(size).to(offsets)
+        whiten = torch.linalg.cholesky(covariance).inverse().T
+        radius = (offsets @ whiten).norm(dim=1).quantile(0.999).clamp(min=3 + size**0.5 / 2)
+        to_ball = torch.cat([-centre[None] @ whiten, whiten / spread[:, None]])
+        maps.append(to_ball / (_ELLIPSOID_LEEWAY * radius))
+    return torch.stack(maps)
 
 
 def _clusters(x: Tensor, seed: int) -> list[Tensor]:
-    """One ellipsoid suits a single parent. Several follow a curved cloud of more."""
-    rows, parents = x.shape
-    count = min(_MAX_CLUSTERS, rows // (50 * parents), len(x.unique(dim=0))) if parents > 1 else 1
+    """Several ellipsoids can follow a curved cloud."""
+    count = min(_MAX_CLUSTERS, len(x) // (50 * x.shape[1]), len(np.unique(x.numpy(), axis=0)))
     if count <= 1:
         return [x]
     from sklearn.cluster import KMeans
