@@ -182,15 +182,13 @@ def tunnel(options):
     scores = []
     for colour in ("red", "green", "blue"):
         strong = frame[frame["experiment"] == f"{colour}_strong"]
-
+        predicted = model.counterfactual(strong.drop(columns=[*graph[colour]]), {}, draws=100)
         ours, lines = [], []
         for name in graph.successors(colour):
             parents = list(graph.predecessors(name))
             line = LinearRegression().fit(reference[parents], reference[name])
-            mean = ew.conditional_effects(
-                model, strong[parents], name, {colour: strong[colour].to_numpy()}, {name: 0}
-            )
-            ours.append((mean.table["estimate"] - strong[name]) / reference[name].std())
+            mean = predicted[name].reshape(len(strong), -1).mean(1)
+            ours.append((mean - strong[name]) / reference[name].std())
             lines.append((line.predict(strong[parents]) - strong[name]) / reference[name].std())
         scores.append([np.sqrt(np.mean(np.square(misses), 1)).mean() for misses in (ours, lines)])
         row(colour, *scores[-1])

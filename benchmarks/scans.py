@@ -51,9 +51,8 @@ def main():
             f"{age:.0f} → {age + step:.0f}"
             for age, step in zip(seen["age"][:6], years, strict=False)
         ]
-        figure = draw_images(
-            [(label, images[:6]) for label, images in rows.items()], titles, differences=[3, 4]
-        )
+        shown = [(label, images[:6]) for label, images in rows.items()]
+        figure = draw_images(shown, titles, differences=[3, 4], volumes=options.volumes)
         options.picture.write_bytes(png(figure))
 
 
