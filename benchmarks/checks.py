@@ -50,7 +50,9 @@ def fork(cause_kind, effect_kind, shape, size):
         number = pd.Series(a).map({"a": 1, "b": -1, "c": 0, "d": 0}) if a.dtype.kind == "U" else a
         number = np.asarray(number, float)
         drive = 1.5 * np.tanh(z) + size * SHAPES[shape]((number - number.mean()) / number.std(), z)
-        return pd.DataFrame({"z": z, "a": a, "b": observed(drive, effect_kind, rng)})
+        frame = pd.DataFrame({"z": z, "a": a, "b": observed(drive, effect_kind, rng)})
+        kinds = {"a": cause_kind, "b": effect_kind}
+        return ew.Dataset(frame, kinds={name: "count" for name in kinds if kinds[name] == "count"})
 
     return draw
 

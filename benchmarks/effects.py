@@ -35,31 +35,26 @@ def shown(answer, digits=0):
 
 def lalonde(options):
     trial = pd.read_csv(options.folder / "lalonde-trial.csv")
-    header(
-        "controls",
-        "seed 0",
-        "hold 1,794",
-        "seeds differ by",
-        "model alone",
-        "hold",
-        "differ",
-        "least squares",
-    )
+    header("controls", "seed 0", "hold 1,794", "seeds differ by", "model alone", "least squares")
     for name in ("trial", "psid", "cps"):
         controls = pd.read_csv(options.folder / f"lalonde-{name}.csv").query("treat == 0")
         frame = pd.concat([trial.query("treat == 1"), controls], ignore_index=True)
         question = "re78", {"treat": 1}, {"treat": 0}
-        robust, alone = [], []
-        for seed in range(5):
-            model = ew.SCM(confounded(frame, "treat", "re78")).fit(frame, seed=seed)
-            robust.append(ew.effect(model, frame, *question, by="treat", seed=seed).table.iloc[1])
-            alone.append(
-                ew.effect(model, frame.query("treat == 1"), *question, seed=seed).table.iloc[0]
-            )
-        cells = []
-        for answers in map(pd.DataFrame, (robust, alone)):
-            holds = (answers["low"] <= TRIAL_EFFECT) & (answers["high"] >= TRIAL_EFFECT)
-            cells += [shown(answers.iloc[0]), f"{holds.sum()} of 5", np.ptp(answers["estimate"])]
+        models = [
+            ew.SCM(confounded(frame, "treat", "re78")).fit(frame, seed=seed) for seed in range(5)
+        ]
+        answers = pd.DataFrame(
+            ew.effect(model, frame, *question, by="treat", seed=seed).table.iloc[1]
+            for seed, model in enumerate(models)
+        )
+        holds = (answers["low"] <= TRIAL_EFFECT) & (answers["high"] >= TRIAL_EFFECT)
+        alone = ew.effect(models[0], frame.query("treat == 1"), *question).table.iloc[0]
+        cells = (
+            shown(answers.iloc[0]),
+            f"{holds.sum()} of 5",
+            np.ptp(answers["estimate"]),
+            shown(alone),
+        )
         line = LinearRegression().fit(frame.drop(columns="re78"), frame["re78"])
         row(name, *cells, line.coef_[0])
 

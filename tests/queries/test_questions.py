@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,7 +28,7 @@ def test_average_conditional_and_individual_effects():
     each = 9 + M_NOISE
     arguments = (MEDIATED, CASES.assign(side=M_NOISE > 0), "y", {"x": 1}, {"x": 0})
     np.testing.assert_allclose(ew.individual_effects(*arguments, draws=2).table["estimate"], each)
-    average = ew.effect(*arguments, draws=2).table.loc["all"]
+    average = ew.effect(*arguments, draws=2).table.loc["all", ["estimate", "low", "high"]]
     np.testing.assert_allclose(
         average, each.mean() + np.array([0, -1.645, 1.645]) * each.sem(), atol=0.003
     )
@@ -57,14 +59,11 @@ def test_natural_effects_and_paths():
     np.testing.assert_array_equal(direct["m"], CASES["m"])
 
 
-def test_intervals_of_an_ensemble_match_least_squares():
+@pytest.mark.parametrize("ensemble", [1, 200])
+def test_intervals_match_least_squares(ensemble):
     frame = chain_frame(400)
-    model = ew.SCM("x -> m", dict.fromkeys("xm", LinearGaussian()))
-    with pytest.warns(UserWarning, match="leave out the uncertainty of the fit"):
-        ew.effect(model.fit(frame), frame, "m", {"x": 1})
-    estimate, low, high = ew.effect(
-        model.fit(frame, ensemble=200), frame, "m", {"x": 1}, {"x": 0}
-    ).table.loc["all"]
+    model = ew.SCM("x -> m", dict.fromkeys("xm", LinearGaussian())).fit(frame, ensemble=ensemble)
+    estimate, low, high, _ = ew.effect(model, frame, "m", {"x": 1}, {"x": 0}).table.loc["all"]
     line = stats.linregress(frame["x"], frame["m"])
     assert estimate == pytest.approx(line.slope, abs=0.01) and high - low == pytest.approx(
         3.29 * line.stderr, rel=0.2
@@ -139,7 +138,7 @@ def test_attribution_splits_an_interaction_evenly():
 
 
 def test_each_world_costs_one_pass_and_no_further_abduction(mixed_model, monkeypatch):
-    mechanism, calls = mixed_model.mechanisms["score"], []
+    mechanism, calls = type(mixed_model.mechanisms["score"]), []
     for method in ("abduct", "generate"):
         original = getattr(mechanism, method)
         monkeypatch.setattr(
@@ -149,8 +148,8 @@ def test_each_world_costs_one_pass_and_no_further_abduction(mixed_model, monkeyp
                 calls.append(method) or original(*given)
             ),
         )
-    ew.dose_response(mixed_model, mixed_frame(20), "score", "age", [40, 45, 50, 55])
-    assert calls == ["abduct", *["generate"] * 4]
+    ew.dose_response(mixed_model, mixed_frame(20), "score", "age", [40, 45, 50, 55], draws=16)
+    assert Counter(calls) == {"abduct": 16, "generate": 4 * 16}
 
 
 def test_every_answer_has_intervals_and_a_plot(mixed_model):

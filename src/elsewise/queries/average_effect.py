@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ESTIMATORS = ("auto", "doubly-robust", "model")
+# The correction cancels most of the fit's error, so few members are enough to show the rest.
+_ROBUST_ENTRIES = 5000
 
 
 @dataclass(repr=False)
@@ -146,7 +148,9 @@ def effect(
         # A side that is as observed needs no mean, and its outcomes take the place of this one.
         dos = [do or versus, versus or do]
         with recording(silent=True) as found:
-            expected = expected_outcomes(model, data, outcome, dos, event, draws, level, seed)
+            expected = expected_outcomes(
+                model, data, outcome, dos, event, draws, level, seed, _ROBUST_ENTRIES
+            )
         study.take(expected)
         if estimator == "auto" and study.looks_chosen_by_outcome():
             study, reason = None, "the rows look chosen by their outcome"

@@ -16,7 +16,7 @@ from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.mechanisms.registry import is_built_in
 from elsewise.mechanisms.variants import Integrable
 from elsewise.queries.intervals import Intervals
-from elsewise.queries.outcomes import Outcomes
+from elsewise.queries.outcomes import USUAL_ENTRIES, Outcomes
 from elsewise.randomness import torch_generator
 from elsewise.scm.engine.batch import Batch
 from elsewise.scm.engine.interventions import Do, Interventions
@@ -50,10 +50,12 @@ def expected_outcomes(
     draws: int | None,
     level: float,
     seed: int,
+    entries: int = USUAL_ENTRIES,
 ) -> Expectations:
     """The outcome's own noise is integrated out, and any other is averaged over.
 
     Every member and row gets the same evenly spread noises, so members differ by their fit alone.
+    `entries` is as for `Outcomes`.
     """
     actions = [model.parse_do(do, data.index) for do in dos]
     given = _before(model, data, outcome, {name for action in actions for name in action})
@@ -70,7 +72,7 @@ def expected_outcomes(
     count = draws or int(np.clip(_ENTRIES // len(data), _MIN_NOISES, _MAX_NOISES))
     count = 1 if is_integrated and not is_open else count
     outcomes = Outcomes(
-        model, data, outcome, event, None, level, seed, given=given, draws_a_member=count
+        model, data, outcome, event, None, level, seed, entries, given=given, draws_a_member=count
     )
     _share_noises(outcomes, count, seed)
     members, member_of_draw = np.unique(outcomes.query.member_of_draw, return_inverse=True)

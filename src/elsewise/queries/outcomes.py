@@ -21,7 +21,7 @@ from elsewise.scm.engine.worlds import Edges, World
 from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.training.multipliers import BLOCK, multipliers, unit_keys
 
-_USUAL_ENTRIES, _MAX_USUAL_DRAWS = 200_000, 200
+USUAL_ENTRIES, _MAX_USUAL_DRAWS = 200_000, 200
 _USUAL_ARRAY_VALUES = 2**26
 _MIN_MEMBERS, _MIN_MEMBERS_OF_LARGE_DATA = 16, 4
 _ENTRIES_FOR_MEMBERS, _MAX_ENTRIES_FOR_MEMBERS = 5, 2**23
@@ -47,7 +47,7 @@ class Outcomes:
         draws: int | None,
         level: float,
         seed: int,
-        entries: int = _USUAL_ENTRIES,
+        entries: int = USUAL_ENTRIES,
         also: Collection[str] = (),
         given: Dataset | None = None,
         draws_a_member: int | None = None,

@@ -176,8 +176,8 @@ class Blend:
     ) -> tuple[dict[Tensor, Tensor], Tensor]:
         """For each column of ±1, the coefficients after a wild bootstrap (Wu 1986).
 
-        Each draw also blends the forms anew, on half of the rows. It gives each buffer's values,
-        and the mean in each row, with the draws along the last axis.
+        Each draw also blends the forms anew, on half of the rows, and then keeps one of them. It
+        gives each buffer's values, and the mean in each row, with the draws along the last axis.
         """
         count, residual = multipliers.shape[1], self.residuals @ self.shares
         # A residual lacks the share of its noise that the fit absorbed.
@@ -187,6 +187,7 @@ class Blend:
         restored = (residual**2 + absorbed.clamp(min=0)).sqrt().copysign(residual)
         noise = multipliers * self._with_group_effects(restored)[:, None]
         shares = torch.stack([_stacked(self.left_out[side > 0]) for side in multipliers.T], 1)
+        shares[1:] = _one_form_a_draw(shares[1:], generator)
         curves = [
             fit.coefficients(fit.features.T @ noise + fit.ridge.prior_draws(count, generator))
             * share
@@ -229,6 +230,18 @@ class Blend:
             return residual
         effects = self._lines(self.curves, self.y)[0][self.line.places[-1], 0]
         return residual + effects * self.problem.root_weight
+
+
+def _one_form_a_draw(shares: Tensor, generator: Generator | None) -> Tensor:
+    """Each column's total goes to one row, drawn by its share.
+
+    Two forms with independent errors differ by about twice the error of their mean, so the draws
+    then spread by as much as the blend is off. A bootstrap alone sees no error in a form's shape.
+    """
+    if len(shares) < 2:
+        return shares
+    chosen = (shares.T + 1e-300).multinomial(1, generator=generator).T
+    return torch.zeros_like(shares).scatter(0, chosen, shares.sum(0, keepdim=True))
 
 
 def _stacked(errors: Tensor) -> Tensor:
