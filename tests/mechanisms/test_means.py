@@ -62,11 +62,11 @@ def test_a_thousand_levels_are_pooled(is_binary):
     y = effects[level] + rng.normal(size=4000)
     frame = pd.DataFrame({"site": [f"s{one}" for one in level], "y": (y > 0) if is_binary else y})
     model = ew.SCM("site -> y").fit(frame)
-    means = ew.conditional_effects(model, frame, "y", {"site": frame["site"]}, {"y": False})
+    means = ew.conditional_effects(model, frame, "y", {"site": frame["site"]}, {"site": "s0"})
     truth = torch.special.ndtr(torch.tensor(effects)).numpy() if is_binary else effects
     own = frame.groupby("site")["y"].transform("mean")
     pooled, unpooled = (
-        np.mean((one - truth[level]) ** 2) for one in (means.table["estimate"], own)
+        np.var(one - truth[level]) for one in (means.table["estimate"], own)
     )
     assert pooled < 0.6 * unpooled and pooled < 0.75 * truth.var()
 
@@ -83,7 +83,7 @@ def test_a_wild_value_is_named_and_does_not_decide_the_mean():
 
 def test_a_saved_model_holds_no_training_row(tmp_path):
     x = np.random.default_rng(0).normal(size=(300, 6))
-    frame = pd.DataFrame(x).add_prefix("x").assign(y=np.sin(x.sum(1) / 1.5) + x[:, 0] / 10)
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=np.exp(-(x[:, :4] ** 2).sum(1) / 6))
     model = ew.SCM(", ".join(frame.columns[:-1]) + " -> y").fit(frame)
     model.save(tmp_path / "model.safetensors")
     assert "Gaussian process" in model.summary().loc["y", "form"]

@@ -20,11 +20,13 @@ def test_the_share_of_a_category_is_its_price_less_the_mean_price_for_every_seed
     frame = pd.DataFrame({"item": item, "y": price[item].to_numpy() + rng.normal(size=len(item))})
     cost = Function(lambda given, noise: price[given["item"]].to_numpy() + noise, stats.norm())
     model = ew.SCM("item -> y", {"y": cost}).fit(frame, ensemble=1)
+    # The items' frequencies are fitted, so the mean price has this much error besides.
+    of_fit = 3.29 * price.std() / len(item) ** 0.5
     for seed in range(5):
         share = ew.attribute(model, frame[:1], "y", draws=2, seed=seed).table.loc[0, "item"]
         truth = price.iloc[0] - price.mean()
         assert share["estimate"] == pytest.approx(truth, abs=0.3)
-        assert share["low"] < truth < share["high"] < share["low"] + 3
+        assert share["low"] < truth < share["high"] < share["low"] + np.hypot(3, 1.3 * of_fit)
 
 
 def test_intervals_cover_the_true_shares_of_an_interaction():

@@ -1,5 +1,6 @@
 """Average and conditional effects, against closed forms and true generators."""
 
+import shlex
 import warnings
 
 import numpy as np
@@ -171,7 +172,7 @@ def test_the_command_gives_the_librarys_answer(curved, run, tmp_path):
     model, frame = curved
     model.save(tmp_path / "model.safetensors")
     frame.to_csv(tmp_path / "study.csv", index=False)
-    question = "effect model.safetensors study.csv --outcome y --do t=1 --versus t=0".split()
+    question = shlex.split("effect model.safetensors study.csv --outcome y --do t=1 --versus t=0")
     code, output, _ = run(*question, "--out", "effect.csv")
     assert code == 0 and "Estimator: doubly-robust" in output
     saved = pd.read_csv(tmp_path / "effect.csv", index_col="group")

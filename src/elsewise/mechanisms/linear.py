@@ -9,7 +9,7 @@ from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows
 from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.mechanisms.registry import register
-from elsewise.mechanisms.variants import Assessment, Numbers, as_variants
+from elsewise.mechanisms.variants import Assessment, Numbers, as_variants, balanced
 from elsewise.networks.features import ParentFeatures
 from elsewise.networks.least_squares import least_squares, with_intercept
 from elsewise.networks.transforms import normal_log_density, normal_nodes
@@ -67,7 +67,8 @@ class LinearGaussian(Mechanism):
         residual = rows.value - self._mean(rows.parents, len(rows))
         # A residual lacks the share of its noise that the fit absorbed.
         restored = (residual**2 + leverage * self.scale**2).sqrt().copysign(residual)
-        steps = inverse @ (x.T @ (signs * restored[:, None]))
+        scores = x * restored[:, None]
+        steps = inverse @ (scores.T @ balanced(signs, scores))
         changes = {self.intercept: steps[:1], self.weights: steps[1:]}
         changes[self.scale] = (residual**2 / self.scale - self.scale)[None] @ signs / (2 * len(x))
         missed = (residual / (1 - leverage)).square().mean() / rows.value.var()

@@ -56,6 +56,25 @@ def varied(mechanism: Module, variants: Variants, chosen: range) -> list[Module]
     ]
 
 
+def balanced(signs: Tensor, scores: Tensor) -> Tensor:
+    """`signs`, moved as little as gives `scores`ᵀ·signs exactly the covariance that it should have.
+
+    By chance alone, 64 random signs misjudge a standard error by 9%. Rows with the same signs
+    are one group, and move together.
+    """
+    count = signs.shape[1]
+    if 2 * scores.shape[1] > count:
+        return signs
+    fingerprint = signs @ torch.arange(2, count + 2, dtype=signs.dtype).sqrt().sin()
+    units, unit_of_row = fingerprint.round(decimals=11).unique(return_inverse=True)
+    by_unit = scores.new_zeros(len(units), scores.shape[1]).index_add_(0, unit_of_row, scores)
+    basis, sizes, _ = torch.linalg.svd(by_unit, full_matrices=False)
+    basis = basis[:, sizes > 1e-9 * sizes[0]][unit_of_row]
+    drawn = (basis / unit_of_row.bincount()[unit_of_row, None]).T @ signs
+    left, _, right = torch.linalg.svd(drawn - drawn.mean(1, keepdim=True), full_matrices=False)
+    return signs + basis @ (left @ right * (count - 1) ** 0.5 - drawn)
+
+
 def sandwich_changes(
     scores: Tensor, precisions: Tensor, multipliers: Tensor, generator: Generator | None
 ) -> tuple[Tensor, float]:

@@ -58,7 +58,8 @@ def attribute_change(
         of the change first. The shares sum to the change, as the two fits have it.
 
     >>> more = model.counterfactual(patients[1000:], {"dose": lambda dose: dose + 1})
-    >>> ew.attribute_change(model, patients[:1000], more, "pressure").table.round().head(1)
+    >>> answer = ew.attribute_change(model, patients[:1000], more.to_frame(), "pressure")
+    >>> answer.table.round().head(1)
           estimate  low  high
     variable
     dose      -2.0 -2.0  -2.0

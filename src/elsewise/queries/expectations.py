@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -147,15 +148,17 @@ def _share_noises(outcomes: Outcomes, count: int, seed: int) -> None:
     members = pd.Series(query.member_of_draw)
     turn_of_draw = torch.tensor(members.groupby(members).cumcount().to_numpy())
 
+    def noise_of(name: str, mechanism: Mechanism, draws: Tensor) -> Tensor:
+        if (key := (name, type(mechanism))) not in noises:
+            noises[key] = evenly_spread_noise(mechanism, count, torch_generator(seed, name))
+        return noises[key][turn_of_draw[draws]]
+
     def make_batch(rows: range, draws: range) -> Batch:
         batch = query.make_batch(rows, draws)
         for cases in batch.individuals:
             for name, mechanism in cases.equations.items():
-                if cases.factual.usable(name).all():
-                    continue
-                if (key := (name, type(mechanism))) not in noises:
-                    noises[key] = evenly_spread_noise(mechanism, count, torch_generator(seed, name))
-                cases.noise.found[name] = noises[key][turn_of_draw[cases.draws]]
+                if not cases.factual.usable(name).all():
+                    cases.noise.chosen[name] = partial(noise_of, name, mechanism, cases.draws)
         return batch
 
     outcomes.query = replace(query, make_batch=make_batch)

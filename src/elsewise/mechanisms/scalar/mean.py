@@ -8,6 +8,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Generator, Tensor, nn
 
+from elsewise.mechanisms.variants import balanced
 from elsewise.networks.gaussian_process import GaussianProcess
 from elsewise.networks.product_terms import ProductTerms
 from elsewise.networks.regression import RegressionNetwork
@@ -185,7 +186,8 @@ class Blend:
             residual * self.left_out.mv(self.shares)
         ).mean()
         restored = (residual**2 + absorbed.clamp(min=0)).sqrt().copysign(residual)
-        noise = multipliers * self._with_group_effects(restored)[:, None]
+        errors = self._with_group_effects(restored)[:, None]
+        noise = errors * balanced(multipliers, self.line.dense * self.line.root_weight * errors)
         shares = torch.stack([_stacked(self.left_out[side > 0]) for side in multipliers.T], 1)
         shares[1:] = _one_form_a_draw(shares[1:], generator)
         curves = [

@@ -148,7 +148,9 @@ class SplineFit:
         squares = squares.where(errors.side == 0, squares.median())
         ordered, order = squares.sort()
         most = min(_MAX_WILD_ROWS, max(1, len(ordered) // 200))
-        is_gap = (ordered[1:] > _WILD * ordered.cumsum(0)[:-1].clamp(min=len(ordered)))[-most:]
+        is_gap = ordered[1:] > _WILD * ordered.cumsum(0)[:-1].clamp(min=len(ordered))
+        # Where there is next to no noise, a row that the curve misses slightly is not wild.
+        is_gap = (is_gap & (errors.y[order[1:]].abs() > 1))[-most:]
         count = most - int(is_gap.long().argmax()) if is_gap.any() else 0
         kept = order[: len(order) - count].sort().values
         if count and warns:

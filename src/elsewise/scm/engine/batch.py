@@ -30,7 +30,8 @@ def batch_ranges(kinds: Mapping[str, Kind], rows: int, draws: int) -> list[tuple
     """The rows and the draws of each batch. Draws are parted only if one row's do not fit."""
     entries = min(
         ARRAY_VALUES_A_BATCH // values if (values := array_values(kinds.values())) else math.inf,
-        SCALAR_VALUES_A_BATCH // len(kinds),
+        # A category's noise has an entry for each label.
+        SCALAR_VALUES_A_BATCH // sum(max(1, len(kind.labels) // 4) for kind in kinds.values()),
     )
     draws_at_once = int(max(1, min(draws, entries)))
     rows_at_once = int(max(1, entries // draws))

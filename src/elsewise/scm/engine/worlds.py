@@ -1,6 +1,6 @@
 """Abduct, act, predict: the same individuals in any number of worlds."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -67,16 +67,21 @@ class Noise:
     """All the exogenous noise of some individuals. A variable's is found when first needed.
 
     It is recovered where the factual value tells of it, and drawn from the prior elsewhere.
+
+    Attributes:
+        chosen: For some variables, what gives the noise instead, should it be needed.
     """
 
     equations: Equations
     factual: World
     seed: int
     found: dict[str, Tensor] = field(default_factory=dict)
+    chosen: dict[str, Callable[[], Tensor]] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.found:
-            self.found[name] = self._find(self.equations[name])
+            choose = self.chosen.get(name)
+            self.found[name] = choose() if choose else self._find(self.equations[name])
         return self.found[name]
 
     def is_drawn(self, name: str, among: Tensor) -> bool:
