@@ -14,6 +14,7 @@ import pandas as pd
 from common import header, peak_gigabytes, row, timed
 
 import elsewise as ew
+from elsewise.simulate.experiments import run_experiments
 from elsewise.simulate.graph_scores import auroc, calibration_error, expected_shd
 from elsewise.simulate.networks import RandomSCM
 
@@ -214,9 +215,18 @@ def coverage():
     row(f"the {is_effect.sum():.0f} that ask about a true effect", covered[is_effect > 0].mean())
 
 
+def compile_everything():
+    generator = np.random.default_rng(0)
+    truth = RandomSCM.draw(4, 1, generator)
+    for targets in ([], [0]):
+        data = run_experiments(truth, targets, generator, fault="skew")
+        ew.discover(data, method="mcmc")
+        ew.discover(data, score="nonlinear")
+    ew.discover(data.to_frame() > 0)
+
+
 if __name__ == "__main__":
-    for method in ("exact", "mcmc"):
-        ew.discover(standardised(4, 100, 0)[0], method=method)  # Compiles.
+    compile_everything()
     for part in (sachs, large, calibration, scaling, nonlinear, experiments, coverage):
         if part.__name__ in (sys.argv[2:] or [part.__name__]):
             part()

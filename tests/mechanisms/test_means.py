@@ -65,9 +65,7 @@ def test_a_thousand_levels_are_pooled(is_binary):
     means = ew.conditional_effects(model, frame, "y", {"site": frame["site"]}, {"site": "s0"})
     truth = torch.special.ndtr(torch.tensor(effects)).numpy() if is_binary else effects
     own = frame.groupby("site")["y"].transform("mean")
-    pooled, unpooled = (
-        np.var(one - truth[level]) for one in (means.table["estimate"], own)
-    )
+    pooled, unpooled = (np.var(one - truth[level]) for one in (means.table["estimate"], own))
     assert pooled < 0.6 * unpooled and pooled < 0.75 * truth.var()
 
 

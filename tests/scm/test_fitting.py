@@ -197,7 +197,11 @@ def test_a_timed_fit_is_repeated_from_its_saved_steps(ticking_clock, tmp_path):
     assert second.steps_taken == first.steps_taken
     for name, mechanism in first.mechanisms.items():
         torch.testing.assert_close(
-            second.mechanisms[name].state_dict(), mechanism.state_dict(), rtol=0, atol=0, equal_nan=True
+            second.mechanisms[name].state_dict(),
+            mechanism.state_dict(),
+            rtol=0,
+            atol=0,
+            equal_nan=True,
         )
     with pytest.raises(ew.InputError, match="leave time_limit out"):
         ew.SCM(BARS_GRAPH).fit(data, steps=first.steps_taken, time_limit=1)

@@ -29,6 +29,9 @@ class DataOptions:
     """The options of every command that reads DATA."""
 
     intervened: Annotated[str | None, typer.Option(help="The column of each row's targets.")] = None
+    condition: Annotated[
+        str | None, typer.Option(help="The column of each row's experiment or batch.")
+    ] = None
     kind: Annotated[
         list[str] | None, typer.Option(help="NAME=KIND, NAME=LOW:HIGH or 'NAME=A<B<C'.")
     ] = None

@@ -42,6 +42,9 @@ def discover(
     transform: Annotated[
         str, typer.Option(help="auto ranks skewed columns; none leaves them.")
     ] = "auto",
+    interventions: Annotated[
+        str, typer.Option(help="hard cuts a target from its parents, soft does not; or auto.")
+    ] = "auto",
     required: Annotated[str, typer.Option(help="Edges, such as 'a -> b'.")] = "",
     forbidden: Annotated[str, typer.Option(help="Edges, such as 'b -> a'.")] = "",
     tiers: Annotated[
@@ -70,6 +73,8 @@ def discover(
         raise InputError(
             "--latent takes no --required, --forbidden, --tiers, --equal-variances or --transform."
         )
+    if latent and interventions != "auto":
+        raise InputError("--latent takes no --interventions.")
     if not latent and (mixing != "auto" or time_limit is not None):
         raise InputError("--mixing and --time-limit apply only with --latent.")
     if not latent and device != "auto":
@@ -104,6 +109,7 @@ def discover(
             forbidden=forbidden,
             tiers=parse_tiers(tiers),
             equal_variances=equal_variances,
+            interventions=interventions,
             **shared,
         )
     for path in outputs:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.affines import checked_affine
+from elsewise.data.conditions import checked_condition
 from elsewise.data.kind_inference import array_kind, column_kind, is_volume
 from elsewise.data.kinds import Image, Kind, OrderedLabels
 from elsewise.data.large_arrays import take_rows
@@ -35,6 +36,8 @@ class Dataset:
         kinds: Name to "real", "positive", "count", "categorical", "ordinal", "vector", "image",
             "volume", a (low, high) pair or an `Ordinal`. The other variables' kinds are inferred.
         affine: The 4×4 matrix that takes the volumes' voxel indices to world coordinates.
+        condition: The column of `frame` that says which experiment or batch each row is from. It
+            is not a variable. Without it, rows with the same targets are one condition.
 
     >>> frame = pd.DataFrame({"dose": [0.5, 1.5]})
     >>> ew.Dataset(frame, arrays={"scan": np.zeros((2, 8, 8), np.uint8)})
@@ -51,6 +54,7 @@ class Dataset:
         intervened: pd.DataFrame | None = None,
         kinds: Mapping[str, Any] | None = None,
         affine: Any = None,
+        condition: str | None = None,
     ) -> None:
         self._declared = dict(kinds or {})
         self._arrays = {
@@ -68,6 +72,13 @@ class Dataset:
                 "For a file, use ew.read(path)."
             )
         self._frame = frame.rename(columns=str)
+        self._condition = None if condition is None else checked_condition(self._frame, condition)
+        if condition is not None:
+            if condition in self._arrays:
+                raise InputError(f"The name {condition!r} is used twice. Rename one.")
+            if condition in self._declared:
+                raise InputError(f"{condition!r} is the condition, so it has no kind to declare.")
+            self._frame = self._frame.drop(columns=condition)
         self._names = [*self._frame.columns, *self._arrays]
         # Unlike the list, this finds a name in constant time.
         self._known = dict.fromkeys(self._names)
@@ -136,6 +147,20 @@ class Dataset:
         1   True     False
         """
         return self._full_mask.copy(deep=False)
+
+    @property
+    def condition(self) -> pd.Series | None:
+        """Which experiment or batch each row is from. Subsets keep it.
+
+        Returns:
+            A copy of the column that `condition=` named, or None if there was none.
+
+        >>> frame = pd.DataFrame({"plate": ["a", "b"], "signal": [0.3, 1.2]})
+        >>> data = ew.Dataset(frame, condition="plate")
+        >>> data.names, data.condition.tolist()
+        (['signal'], ['a', 'b'])
+        """
+        return None if self._condition is None else self._condition.copy()
 
     @property
     def affine(self) -> np.ndarray | None:
@@ -276,6 +301,7 @@ class Dataset:
             kinds=volumes,
             affine=self._affine if volumes else None,
         )
+        subset._condition = None if self._condition is None else self._condition.iloc[rows]
         subset._declared = {name: self._declared[name] for name in names if name in self._declared}
         for name in names:
             # A column with no usable kind is an error only once a model asks for it.
@@ -290,7 +316,7 @@ class Dataset:
         head = self[:_ROWS_SHOWN]
         images = [name for name, array in head._arrays.items() if array.ndim > 2 and len(array)]
         section = Section(
-            f"Dataset of {len(self):,} rows",
+            self._title(),
             figures=[
                 draw_images([(name, head[name])], volumes=name in self._volumes) for name in images
             ],
@@ -301,7 +327,14 @@ class Dataset:
 
     def __repr__(self) -> str:
         lines = [f"  {name}: {kind}" for name, kind in self.describe_kinds().items()]
-        return "\n".join([f"Dataset of {len(self):,} rows", *lines])
+        return "\n".join([self._title(), *lines])
+
+    def _title(self) -> str:
+        title = f"Dataset of {len(self):,} rows"
+        if self._condition is None:
+            return title
+        count = self._condition.nunique()
+        return f"{title} in {count:,} condition{'s' * (count != 1)} of {self._condition.name!r}"
 
 
 Data: TypeAlias = Dataset | pd.DataFrame
@@ -314,12 +347,15 @@ def as_dataset(data: Data) -> Dataset:
 
 
 def labelled_frame(data: Dataset) -> pd.DataFrame:
-    """The scalar columns, led by the row labels unless those are just 0, 1, 2, ..."""
+    """The scalar columns and the condition, led by the row labels unless those are 0, 1, 2, ..."""
     frame = data.to_frame()
+    if (condition := data.condition) is not None:
+        frame[condition.name] = condition.array
     if frame.index.equals(pd.RangeIndex(len(frame))):
         return frame
     names = ["row" if name in (None, "file_name") else name for name in frame.index.names]
-    return frame.reset_index(names=[f"{name}_" if name in data else name for name in names])
+    taken = {*data.names, *frame}
+    return frame.reset_index(names=[f"{name}_" if name in taken else name for name in names])
 
 
 def warn_of_guessed_kinds(data: Dataset, kinds: Mapping[str, Kind]) -> None:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, special, stats
 
+from elsewise.data.conditions import distinct_rows
 from elsewise.data.dataset import Dataset, warn_of_guessed_kinds
 from elsewise.data.kinds import Categorical, OrderedLabels
 from elsewise.diagnostics import MissingDataWarning, warn
+from elsewise.discovery.design import Design
 from elsewise.errors import InputError, listing
 
 _MIN_ROWS = 5
@@ -28,13 +30,13 @@ class Columns:
 
     names: list[str]
     values: np.ndarray
-    was_set: np.ndarray
+    design: Design
     is_category: np.ndarray
     is_discrete: np.ndarray
     error: np.ndarray | None = None
 
     @classmethod
-    def of(cls, data: Dataset, names: list[str]) -> "Columns":
+    def of(cls, data: Dataset, names: list[str], interventions: str) -> "Columns":
         names = sorted(names)
         kinds = {name: data.kind(name) for name in names}
         warn_of_guessed_kinds(data, kinds)
@@ -67,13 +69,11 @@ class Columns:
         has_few_levels = [
             0 < len(kind.labels) <= _MAX_MULTINOMIAL_LEVELS for kind in kinds.values()
         ]
-        columns = cls(
-            names,
-            values,
-            data.intervened[names].to_numpy()[complete],
-            is_category,
-            is_category | has_few_levels,
-        )
+        is_discrete = is_category | has_few_levels
+        condition = None if data.condition is None else data.condition[complete]
+        intervened = data.intervened[names][complete]
+        design = Design.of(values, is_discrete, intervened, condition, interventions)
+        columns = cls(names, values, design, is_category, is_discrete)
         columns._refuse_redundancy()
         return columns
 
@@ -89,7 +89,9 @@ class Columns:
             self.values.T, self.is_category, ranked, strict=True
         ):
             if is_category:
-                indicators = (column[:, None] == np.unique(column)[1:]).astype(float)
+                # In an order that the labels have no part in.
+                levels, firsts, counts = np.unique(column, return_index=True, return_counts=True)
+                indicators = (column[:, None] == levels[np.lexsort((firsts, -counts))][1:]) * 1.0
                 blocks.append(np.linalg.qr(indicators - indicators.mean(0))[0] * len(column) ** 0.5)
             else:
                 if is_ranked:
@@ -102,11 +104,9 @@ class Columns:
 
         Judged within the commonest condition, because interventions skew a column too.
         """
-        keys = np.packbits(self.was_set, axis=1)
-        _, condition = np.unique(
-            keys.copy(order="C").view(f"V{keys.shape[1]}"), return_inverse=True
-        )
-        rows = condition.ravel() == np.bincount(condition.ravel()).argmax()
+        pattern, patterns = distinct_rows(self.design.left_out)
+        condition = self.design.group * len(patterns) + pattern
+        rows = condition == np.bincount(condition).argmax()
         values = self.values[rows] if rows.sum() >= 30 else self.values
         spread = values.std(0)
         standard = (values - values.mean(0)) / np.where(

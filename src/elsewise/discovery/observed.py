@@ -1,18 +1,38 @@
 """`discover`: a posterior over graphs of observed variables."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from elsewise.data.dataset import Data, Dataset, as_dataset
-from elsewise.diagnostics import AssumptionWarning, DataWarning, recording, warn
+from elsewise.diagnostics import AssumptionWarning, DataWarning, OptionWarning, recording, warn
+from elsewise.discovery.averaging import Averaged, averaged_posterior
 from elsewise.discovery.columns import Columns
+from elsewise.discovery.compiling import showing_compilation
 from elsewise.discovery.constraints import Constraints, Edges
+from elsewise.discovery.contradictions import SURE, warn_of_failed_experiments, warn_of_flips
+from elsewise.discovery.design import INTERVENTIONS
+from elsewise.discovery.directions import BASES, direction_bases
 from elsewise.discovery.posterior import GraphPosterior
-from elsewise.discovery.samplers.sampling import MAX_VARIABLES, sample_graphs, warn_of_limits
-from elsewise.discovery.score_choice import SCORES, choose_score, score_name
-from elsewise.discovery.scores.building import equal_variance_score
-from elsewise.discovery.weights import posterior_weights
+from elsewise.discovery.samplers.sampling import (
+    MAX_VARIABLES,
+    Graphs,
+    sample_graphs,
+    warn_of_limits,
+)
+from elsewise.discovery.score_choice import (
+    SCORES,
+    Choice,
+    choose_score,
+    score_name,
+    takes_targets_as_given,
+)
+from elsewise.discovery.scores import building
+from elsewise.discovery.scores.groups import target_probabilities, with_rates
+from elsewise.discovery.scores.scorer import Scorer
+from elsewise.discovery.weights import Weights, posterior_weights
 from elsewise.errors import InputError, check_known, listing
 from elsewise.randomness import numpy_generator
 
@@ -30,12 +50,14 @@ def discover(
     seed: int = 0,
     score: str = "auto",
     equal_variances: bool = False,
+    interventions: str = "auto",
 ) -> GraphPosterior:
     """The posterior over causal graphs, assuming no hidden common causes.
 
     Args:
         data: A DataFrame, or a `Dataset`, which can also say in which rows an experiment set a
-            variable. Images, vectors and rows with a missing cell are left out, with a warning.
+            variable, and which experiment or batch each row is from. Images, vectors and rows with
+            a missing cell are left out, with a warning.
         method: "exact", "mcmc" or "bcd-nets". "auto" is exact up to 14 variables, MCMC beyond.
         transform: "auto" maps strongly skewed columns to normal ranks; "none" leaves them.
             "bcd-nets" and `equal_variances` need the values themselves, so with them "auto"
@@ -46,9 +68,11 @@ def discover(
         seed: The same seed gives the same posterior.
         score: "linear" (BGe; BDeu for categories) or "nonlinear" (smooth curves, and additive
             noise of any shape; for continuous columns only). "auto" turns nonlinear where
-            straight lines clearly fail.
+            straight lines clearly fail, and lets noise that is not Gaussian suggest directions.
         equal_variances: Assume that all noises have one variance. That orients edges which
             observation alone cannot, and ties the answer to the units.
+        interventions: "hard" cuts a target from its parents, and "soft" keeps them. "auto" weighs
+            both, for each target in each condition.
 
     Returns:
         A `GraphPosterior`, which has each edge's probability, and graphs to draw and to fit.
@@ -61,41 +85,124 @@ def discover(
     check_known([method], _LIMITS, "the methods")
     check_known([score], SCORES, "the scores")
     check_known([transform or "none"], ("auto", "none"), "the transforms")
+    check_known([interventions], INTERVENTIONS, "the interventions")
     if equal_variances not in (True, False, None):
         raise InputError(f"equal_variances must be True or False, not {equal_variances!r}.")
     may_rank = transform == "auto"
     generator = numpy_generator(seed)
-    with recording() as diagnostics:
+    with recording() as diagnostics, showing_compilation():
         data = as_dataset(data)
         names = _scalar_names(data, method)
         constraints = Constraints.parse(sorted(names), required, forbidden, tiers)
-        columns = Columns.of(data, names)
-        if method == "bcd-nets":
-            # Imported here, so that the other methods never wait for PyTorch.
-            from elsewise.discovery.bcd.nets import bcd_nets
-
-            if constraints.restricts_anything():
-                raise InputError(
-                    "bcd-nets cannot hold required, forbidden or tiers. Use the default method."
-                )
-            _check_linear(columns, score, may_rank, "bcd-nets")
-            graphs, weights = bcd_nets(columns.values, columns.was_set, equal_variances, seed)
-            score_used, linear = "linear", columns.names
+        columns = Columns.of(data, names, interventions)
+        if (
+            interventions != "auto"
+            and columns.design.count == 1
+            and not columns.design.was_set.any()
+        ):
+            warn(OptionWarning("interventions has no effect: the data has no experiments."))
+        if method == "bcd-nets" or equal_variances:
+            _check_plain(
+                columns, score, may_rank, method if method == "bcd-nets" else "equal_variances"
+            )
+            found = _by_plain_lines(columns, constraints, method, equal_variances, seed)
         else:
-            if equal_variances:
-                _check_linear(columns, score, may_rank, "equal_variances")
-                chosen = equal_variance_score(columns.values, columns.was_set)
-                units = np.ones(len(names))
-            else:
-                chosen, units = choose_score(columns, score, may_rank, constraints, generator)
-            graphs = sample_graphs(chosen, constraints, method, generator)
-            warn_of_limits(graphs, columns.names)
-            weights = posterior_weights([chosen], graphs.samples, graphs.best, units, generator)
-            score_used = score_name(chosen)
-            linear = [columns.names[node] for node in np.flatnonzero(np.isfinite(units))]
+            choice = choose_score(columns, score, may_rank, constraints, generator)
+            averaged = averaged_posterior(choice, score == "auto", constraints, method, generator)
+            found = _examined(choice, averaged, constraints, generator)
+        warn_of_limits(found.graphs, columns.names)
     return GraphPosterior(
-        columns.names, graphs, weights, score_used, linear, names, tuple(diagnostics)
+        columns.names,
+        found.graphs,
+        found.weights,
+        found.score,
+        found.linear,
+        names,
+        tuple(diagnostics),
+        found.bases,
+        found.targets,
+        found.power,
     )
+
+
+class _Found(NamedTuple):
+    graphs: Graphs
+    weights: Weights
+    score: str
+    linear: list[str]
+    bases: np.ndarray
+    targets: pd.DataFrame
+    power: float = 1.0
+
+
+def _examined(
+    choice: Choice, averaged: Averaged, constraints: Constraints, generator: np.random.Generator
+) -> _Found:
+    """With the weights, the targets and the bases of directions. It warns of doubtful edges."""
+    columns, design, graphs = choice.columns, choice.columns.design, averaged.graphs
+    score = building.tempered(choice.score, averaged.power)
+    if is_literal := takes_targets_as_given(score, design):
+        score = with_rates(score, design)
+    changed = target_probabilities(score, design, graphs.samples)
+    is_changed = changed > 0.5
+    if is_literal and (off_target := ((changed > SURE) & ~design.is_target).any(0)).any():
+        names = np.array(columns.names)[off_target]
+        message = (
+            f"Some experiments also changed {listing(names)}, which they do not name (see "
+            ".targets()). That can add edges. To allow for it, name a column of experiments as "
+            "condition= (--condition); in a file, it may be the column of targets."
+        )
+        warn(AssumptionWarning(message, names))
+    by_changes = (is_changed.T.astype(float) @ ~is_changed > 0) & (not is_literal)
+    bases = direction_bases(
+        graphs,
+        constraints,
+        design.tells_apart(),
+        by_changes | by_changes.T,
+        "shape" if averaged.uses_shape else "none",
+    )
+    is_sure = graphs.probabilities > SURE
+    warn_of_failed_experiments(choice, graphs.best, is_sure)
+    # Where the score fits, only the shape of the noise depends on the scale.
+    is_suspect = bases == BASES.index("shape")
+    if averaged.misfit:
+        is_suspect |= np.isin(bases, [BASES.index("changes"), BASES.index("experiment")])
+    warn_of_flips(choice, graphs.best, is_sure & is_suspect, averaged.power)
+    return _Found(
+        graphs,
+        posterior_weights([choice.score], graphs.samples, graphs.best, choice.units, generator),
+        score_name(choice.score),
+        [columns.names[node] for node in np.flatnonzero(np.isfinite(choice.units))],
+        bases,
+        design.by_condition(changed),
+        averaged.power,
+    )
+
+
+def _by_plain_lines(
+    columns: Columns, constraints: Constraints, method: str, equal_variances: bool, seed: int
+) -> _Found:
+    """BCD Nets, or equal variances. Both take every experiment as hard and on target."""
+    design, generator = columns.design, numpy_generator(seed)
+    if method == "bcd-nets":
+        # Imported here, so that the other methods never wait for PyTorch.
+        from elsewise.discovery.bcd.nets import bcd_nets
+
+        if constraints.restricts_anything():
+            raise InputError(
+                "bcd-nets cannot hold required, forbidden or tiers. Use the default method."
+            )
+        graphs, weights = bcd_nets(columns.values, design.was_set, equal_variances, seed)
+    else:
+        score = building.equal_variance_score(columns.values, design.was_set)
+        graphs = sample_graphs(Scorer.of(score), constraints, method, generator)
+        units = np.ones(len(columns.names))
+        weights = posterior_weights([score], graphs.samples, graphs.best, units, generator)
+    apart = design.tells_apart()
+    otherwise = "variances" if equal_variances else "none"
+    bases = direction_bases(graphs, constraints, apart, apart, otherwise)
+    targets = design.given.astype(float)
+    return _Found(graphs, weights, "linear", columns.names, bases, targets)
 
 
 def check_size(variables: int, method: str) -> None:
@@ -124,7 +231,7 @@ def _scalar_names(data: Dataset, method: str) -> list[str]:
     return names
 
 
-def _check_linear(columns: Columns, score: str, may_rank: bool, option: str) -> None:
+def _check_plain(columns: Columns, score: str, may_rank: bool, option: str) -> None:
     """`option` names a setting that models the values as they are, by straight lines."""
     names = np.array(columns.names)
     if columns.is_category.any() or score == "nonlinear":
@@ -132,6 +239,12 @@ def _check_linear(columns: Columns, score: str, may_rank: bool, option: str) -> 
         raise InputError(
             f"{option} is for linear models of numbers, which rules out {obstacle}. Drop one of "
             "the two."
+        )
+    if columns.design.is_named or columns.design.interventions == "soft":
+        obstacle = "a condition" if columns.design.is_named else "interventions='soft'"
+        raise InputError(
+            f"{option} takes every experiment as hard and on target, which rules out {obstacle}. "
+            "Drop one of the two."
         )
     is_skewed, _ = columns.skewed()
     if may_rank and is_skewed.any():

@@ -10,9 +10,10 @@ import pandas as pd
 
 from elsewise.data.dataset import Data, as_dataset
 from elsewise.diagnostics import Diagnostics, diagnostics_from_json, diagnostics_to_json
+from elsewise.discovery.directions import BASES, MIN_PROBABILITY
 from elsewise.discovery.samplers.sampling import Graphs
 from elsewise.discovery.weights import Weights
-from elsewise.errors import check_count, check_level
+from elsewise.errors import InputError, check_count, check_level
 from elsewise.io.model_file import Saved, write_saved
 from elsewise.io.tables import write_table
 from elsewise.randomness import numpy_generator
@@ -41,6 +42,8 @@ class GraphPosterior:
         method: "exact", "mcmc", "bcd-nets" or "decoder-bcd".
         score: "linear", "nonlinear" or "categorical".
         chain_disagreement: The widest gap between two MCMC chains in any edge's probability.
+            It counts the chains that got stuck and were run again.
+        power: What each row counted for. It is below 1 if the score fits the data badly.
         diagnostics: The warnings that discovery issued, as `ElsewiseWarning` objects.
 
     >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
@@ -57,6 +60,9 @@ class GraphPosterior:
         linear: Sequence[str],
         names: Sequence[str],
         diagnostics: Diagnostics = (),
+        bases: np.ndarray | None = None,
+        targets: pd.DataFrame | None = None,
+        power: float = 1.0,
     ) -> None:
         # The matrices follow `order`, which is sorted; `names` is how the user listed them.
         self._order = list(order)
@@ -65,7 +71,9 @@ class GraphPosterior:
         self._linear = list(linear)
         self.names, self.score = list(names), score
         self.method, self.chain_disagreement = graphs.method, graphs.disagreement
-        self.diagnostics = diagnostics
+        self.diagnostics, self.power = diagnostics, power
+        self._bases = np.zeros(graphs.best.shape, np.uint8) if bases is None else bases
+        self._targets = targets
 
     def edge_probabilities(self) -> pd.DataFrame:
         """The probability of each edge.
@@ -87,14 +95,17 @@ class GraphPosterior:
             level: The probability that the credible interval of each weight covers.
 
         Returns:
-            A DataFrame with `cause`, `effect`, `probability`, `weight`, `low` and `high`. The
-            last three are the mean and the interval of the edge's slope in the data's units,
-            given that the edge is there. They are NaN unless the edge is a straight line.
+            A DataFrame with `cause`, `effect`, `probability`, `weight`, `low`, `high` and `basis`.
+            `weight`, `low` and `high` are the mean and the interval of the edge's slope in the
+            data's units, given that the edge is there. They are NaN unless it is a straight line.
+            `basis` says what the direction rests on: "knowledge" (your constraints), "experiment",
+            "independence" (a collider), "changes" (between conditions), "shape" (of a curve or of
+            the noise), "variances" (`equal_variances`), or "none". It is empty if not worked out.
 
         >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
         >>> posterior.edges().round(1)
-          cause effect  probability  weight  low  high
-        0   age   dose          1.0     0.1  0.1   0.1
+          cause effect  probability  weight  low  high      basis
+        0   age   dose          1.0     0.1  0.1   0.1  knowledge
         """
         check_level(level)
         _, cause, effect = np.nonzero(self._graphs.samples)
@@ -106,7 +117,7 @@ class GraphPosterior:
                 "high": slopes.quantile((1 + level) / 2),
             }
         )
-        cause, effect = np.nonzero(self._graphs.probabilities >= 0.01)
+        cause, effect = np.nonzero(self._graphs.probabilities >= MIN_PROBABILITY)
         names = np.array(self._order)
         edges = pd.DataFrame(
             {
@@ -118,6 +129,7 @@ class GraphPosterior:
         edges[list(summary)] = summary.reindex(
             pd.MultiIndex.from_arrays([cause, effect])
         ).to_numpy()
+        edges["basis"] = np.array(BASES)[self._bases[cause, effect]]
         return edges.sort_values(
             "probability",
             ascending=False,
@@ -125,6 +137,31 @@ class GraphPosterior:
             ignore_index=True,
             key=lambda column: column.round(6),
         )
+
+    def targets(self) -> pd.DataFrame:
+        """The probability that each condition changed each variable directly.
+
+        A change is a new intercept, variance or slope, or a cut from the parents. It is measured
+        from a reference, which is the most typical condition without a target.
+
+        Returns:
+            A DataFrame of conditions by variables. A target that the data names has probability 1.
+
+        >>> table = patients[["age", "dose", "pressure"]].assign(ward=["a", "a", "b", "c"] * 500)
+        >>> table.loc[table["ward"] == "c", "pressure"] += 10
+        >>> ew.discover(ew.Dataset(table, condition="ward")).targets().round()
+              age  dose  pressure
+        ward
+        a     0.0   0.0       0.0
+        b     0.0   0.0       0.0
+        c     0.0   0.0       1.0
+        """
+        if self._targets is None:
+            raise InputError(
+                "This posterior has no targets: it is over hidden variables, or an earlier version "
+                "saved it. For observed variables, run discover again."
+            )
+        return self._targets[self.names].copy()
 
     def sample_graphs(self, n: int, seed: int = 0) -> list[nx.DiGraph]:
         """Draw graphs from those that the posterior keeps, which are 1,000 or more.
@@ -174,13 +211,14 @@ class GraphPosterior:
         [1.0, 1.0]
         """
         stride = max(1, len(self._graphs.samples) // 1000)
-        reach = self._graphs.samples[::stride].astype(np.float32)
-        # Each squaring doubles the length of the paths that are counted.
-        for _ in range(len(self._order).bit_length()):
-            reach = np.minimum(reach + reach @ reach, 1)
+        reach = np.packbits(self._graphs.samples[::stride], axis=2)
+        # Warshall's closure: whatever reaches a variable also reaches all that the variable does.
+        for via in range(len(self._order)):
+            graph, cause = np.nonzero(reach[:, :, via // 8] & (128 >> via % 8))
+            reach[graph, cause] |= reach[graph, via]
         bits = {}
         for name, responders in zip(self._order, reach.swapaxes(0, 1), strict=True):
-            _, counts = np.unique(np.packbits(responders > 0, axis=1), axis=0, return_counts=True)
+            _, counts = np.unique(responders, axis=0, return_counts=True)
             shares = counts / len(responders)
             bits[name] = float(shares @ np.log2(1 / shares))
         return pd.Series(bits, name="bits").sort_values(ascending=False, kind="stable")
@@ -288,10 +326,10 @@ class GraphPosterior:
         write_saved(path, self._to_saved())
 
     def __repr__(self) -> str:
-        chains = ""
+        details = f", each row counts {self.power:.2g}" if self.power < 1 else ""
         if self.method == "mcmc":
-            chains = f", chains differ by up to {self.chain_disagreement:.2f}"
-        edges = self.edges().query("probability >= 0.1").dropna(axis=1, how="all")
+            details += f", chains differ by up to {self.chain_disagreement:.2f}"
+        edges = self._shown_edges().query("probability >= 0.1").dropna(axis=1, how="all")
         table = "No edge has probability 0.1 or more."
         if len(edges):
             table = edges.to_string(
@@ -299,14 +337,17 @@ class GraphPosterior:
             )
         return (
             f"Posterior over graphs of {len(self.names)} variables ({self.method}, {self.score} "
-            f"score{chains})\n{table}"
+            f"score{details})\n{table}"
         )
 
     def _repr_html_(self) -> str:
         from elsewise.views.posteriors import posterior_html
 
         title = repr(self).partition("\n")[0]
-        return posterior_html(title, self.best(), self.edge_probabilities(), self.edges())
+        return posterior_html(title, self.best(), self.edge_probabilities(), self._shown_edges())
+
+    def _shown_edges(self) -> pd.DataFrame:
+        return self.edges().drop(columns=[] if self._bases.any() else "basis")
 
     def _digraph(self, adjacency: np.ndarray) -> nx.DiGraph:
         graph = nx.DiGraph()
@@ -317,7 +358,7 @@ class GraphPosterior:
         return graph
 
     def _to_saved(self) -> Saved:
-        description = {
+        description: dict[str, Any] = {
             "type": "GraphPosterior",
             "order": self._order,
             "names": self.names,
@@ -326,6 +367,7 @@ class GraphPosterior:
             "method": self.method,
             "chain_disagreement": self.chain_disagreement,
             "diagnostics": diagnostics_to_json(self.diagnostics),
+            "power": self.power,
         }
         arrays = {
             "samples": np.packbits(self._graphs.samples, axis=2),
@@ -333,7 +375,15 @@ class GraphPosterior:
             "best": self._graphs.best,
             "weight_draws": self._weights.draws,
             "best_weights": self._weights.best,
+            "bases": self._bases,
         }
+        if self._targets is not None:
+            labels = [
+                label if isinstance(label, str | int | float) else str(label)
+                for label in self._targets.index.tolist()
+            ]
+            description["conditions"] = {"name": self._targets.index.name, "labels": labels}
+            arrays["targets"] = np.ascontiguousarray(self._targets[self._order])
         return Saved(description, arrays)
 
     @classmethod
@@ -355,4 +405,9 @@ class GraphPosterior:
         weights = Weights(arrays["weight_draws"], arrays["best_weights"])
         diagnostics = diagnostics_from_json(about.get("diagnostics", ()))
         order, names = about["order"], about["names"]
-        return order, graphs, weights, about["score"], about["linear"], names, diagnostics
+        targets = None
+        if conditions := about.get("conditions"):
+            labels = pd.Index(conditions["labels"], name=conditions["name"])
+            targets = pd.DataFrame(arrays["targets"], labels, order)
+        later = diagnostics, arrays.get("bases"), targets, about.get("power", 1.0)
+        return order, graphs, weights, about["score"], about["linear"], names, *later

@@ -1,15 +1,22 @@
 """Which score suits a table, and which of its columns to rank first."""
 
+from dataclasses import dataclass, replace
+from functools import cached_property
+
 import numpy as np
 
 from elsewise.diagnostics import AssumptionWarning, DataWarning, warn
 from elsewise.discovery.columns import Columns
 from elsewise.discovery.constraints import Constraints
+from elsewise.discovery.curvature import strongest_curve, suspected_curve
+from elsewise.discovery.design import Design
+from elsewise.discovery.residuals import Regressions
 from elsewise.discovery.samplers.sampling import local_optima
 from elsewise.discovery.samplers.search import search
 from elsewise.discovery.scores import building, local
-from elsewise.discovery.scores.curvature import strongest_curve, suspected_curve
+from elsewise.discovery.scores.groups import graph_chances, with_learned_rates, with_rates
 from elsewise.discovery.scores.local import Score
+from elsewise.discovery.scores.scorer import Scorer
 from elsewise.errors import InputError, listing
 
 SCORES = ("auto", "linear", "nonlinear")
@@ -21,61 +28,142 @@ def score_name(score: Score) -> str:
     return names.get(score.likelihood, "linear")
 
 
+@dataclass
+class Choice:
+    """A score of the `columns`, and a first graph that a greedy search found with it.
+
+    Attributes:
+        ranked: Which columns the score takes as normal ranks.
+        is_improved: Whether the graph is the best of several searches.
+    """
+
+    columns: Columns
+    ranked: np.ndarray
+    score: Score
+    graph: np.ndarray
+    is_improved: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        likelihood: int,
+        columns: Columns,
+        ranked: np.ndarray,
+        constraints: Constraints,
+        generator: np.random.Generator,
+    ) -> "Choice":
+        score = build_score(likelihood, columns, ranked)
+        if is_literal := takes_targets_as_given(score, columns.design):
+            score = with_rates(score, columns.design, 0.0)
+        scorer = Scorer.of(building.for_a_quick_search(score))
+        graph, _ = search(scorer, constraints, constraints.required, generator)
+        if score.has_conditions and not is_literal:
+            score = with_learned_rates(score, columns.design, graph)
+            scorer = Scorer.of(building.for_a_quick_search(score))
+            graph, _ = search(scorer, constraints, graph, generator)
+        return cls(columns, ranked, score, graph)
+
+    def improved(self, constraints: Constraints, generator: np.random.Generator) -> "Choice":
+        """With the best graph of several searches."""
+        scorer = Scorer.of(building.for_a_quick_search(self.score))
+        graph = local_optima(scorer, constraints, generator)[0]
+        return replace(self, graph=graph, is_improved=True)
+
+    @property
+    def is_curved(self) -> bool:
+        return self.score.likelihood == local.ADDITIVE
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each column's scale, or NaN where a weight would have no units."""
+        lacks_units = self.ranked | self.columns.is_category
+        lacks_units |= self.score.likelihood != local.GAUSSIAN
+        return np.where(lacks_units, np.nan, self.columns.values.std(0))
+
+    @cached_property
+    def regressions(self) -> Regressions:
+        """On the rows in which each variable depends on its parents as it usually does."""
+        design = self.columns.design
+        is_usable = ~design.left_out
+        if self.score.has_conditions:
+            is_apart = graph_chances(self.score, self.graph)[:, :, local.REWEIGHTED :].sum(2) > 0.5
+            is_apart |= design.is_target.T & ~design.is_reference
+            is_usable &= ~is_apart.T[design.group]
+        return Regressions(self.columns.blocks(self.ranked), design.group, is_usable)
+
+    @cached_property
+    def misfit(self) -> float:
+        """In nats a row. A table of categories can take any form, so it has none."""
+        numbers = np.flatnonzero(~self.columns.is_discrete)
+        return self.regressions.misfit(self.graph, numbers, self.is_curved) if len(numbers) else 0.0
+
+
+def takes_targets_as_given(score: Score, design: Design) -> bool:
+    """A table has no intercept to change alone. A condition that changes it takes with it all that
+    those rows say of the edges, so that is allowed only where the user named the conditions.
+    """
+    return score.likelihood == local.MULTINOMIAL and score.has_conditions and not design.is_named
+
+
+def build_score(likelihood: int, columns: Columns, ranked: np.ndarray) -> Score:
+    if likelihood == local.MULTINOMIAL:
+        return building.multinomial_score(columns.level_codes(), columns.design)
+    if likelihood == local.ADDITIVE:
+        return building.additive_score(np.hstack(columns.blocks(ranked)), columns.design)
+    return building.gaussian_score(columns.blocks(ranked), columns.design)
+
+
 def choose_score(
     columns: Columns,
     wanted: str,
     may_rank: bool,
     constraints: Constraints,
     generator: np.random.Generator,
-) -> tuple[Score, np.ndarray]:
-    """The score, and each column's scale: NaN where a weight would have no units."""
+) -> Choice:
     names = np.array(columns.names)
-    obstacle = _obstacle_to_nonlinear(columns)
+    obstacle = obstacle_to_nonlinear(columns)
     if wanted == "nonlinear" and obstacle:
         raise InputError(f"The nonlinear score {obstacle}. Leave some out, or use score='linear'.")
+    skewed = piled_up = np.zeros(len(names), bool)
     if columns.is_discrete.all():
-        score = building.multinomial_score(columns.level_codes(), columns.was_set)
-        return score, np.full(len(names), np.nan)
-
-    ranked = piled_up = np.zeros(len(names), bool)
+        return Choice.of(local.MULTINOMIAL, columns, skewed, constraints, generator)
     if may_rank:
-        ranked, piled_up = columns.skewed()
-    blocks = columns.blocks(ranked)
-    score = building.gaussian_score(blocks, columns.was_set)
-    is_nonlinear = wanted == "nonlinear"
-    pair = None
-    if wanted == "auto":
-        pair = _curve_missed_by(score, blocks, columns, constraints, generator)
-    if pair and obstacle:
-        curved = names[list(pair)]
-        warn(
-            AssumptionWarning(
-                f"{' and '.join(curved)} may not be related by a straight line, so the "
-                f"linear score may miss or add edges. The nonlinear score {obstacle}.",
-                curved,
-            )
-        )
-    elif pair or is_nonlinear:
+        skewed, piled_up = columns.skewed()
+
+    def nonlinear() -> Choice:
         # Curves explain skew that has additive noise around it; ranks would spoil that.
-        blocks = columns.blocks(piled_up)
-        additive = building.additive_score(np.hstack(blocks), columns.was_set)
-        if pair:
-            is_nonlinear = _confirms_a_curve(additive, blocks, columns, constraints, generator)
-        if is_nonlinear:
-            score, ranked = additive, piled_up
-    if ranked.any():
+        return Choice.of(local.ADDITIVE, columns, piled_up, constraints, generator)
+
+    if wanted == "nonlinear":
+        choice = nonlinear()
+    else:
+        choice = Choice.of(local.GAUSSIAN, columns, skewed, constraints, generator)
+    if wanted == "auto" and _suspected_curve(choice):
+        # Under a wrong graph, experiments can make a straight line look bent, so search harder.
+        choice = choice.improved(constraints, generator)
+        if (pair := _suspected_curve(choice)) and obstacle:
+            curved = names[list(pair)]
+            warn(
+                AssumptionWarning(
+                    f"{' and '.join(curved)} may not be related by a straight line, so the "
+                    f"linear score may miss or add edges. The nonlinear score {obstacle}.",
+                    curved,
+                )
+            )
+        elif pair and _confirms_a_curve(additive := nonlinear().improved(constraints, generator)):
+            choice = additive
+    if choice.ranked.any():
         warn(
             DataWarning(
-                f"{listing(names[ranked])}: strongly skewed, so mapped to normal ranks. Pass "
-                "transform='none' to keep the values.",
-                names[ranked],
+                f"{listing(names[choice.ranked])}: strongly skewed, so mapped to normal ranks. "
+                "Pass transform='none' to keep the values.",
+                names[choice.ranked],
             )
         )
-    lacks_units = is_nonlinear | ranked | columns.is_category
-    return score, np.where(lacks_units, np.nan, columns.values.std(0))
+    return choice
 
 
-def _obstacle_to_nonlinear(columns: Columns) -> str | None:
+def obstacle_to_nonlinear(columns: Columns) -> str | None:
     if columns.is_discrete.any():
         discrete = np.array(columns.names)[columns.is_discrete]
         return f"needs continuous columns, unlike {listing(discrete)}"
@@ -84,33 +172,22 @@ def _obstacle_to_nonlinear(columns: Columns) -> str | None:
     return None
 
 
-def _curve_missed_by(
-    linear: Score,
-    blocks: list[np.ndarray],
-    columns: Columns,
-    constraints: Constraints,
-    generator: np.random.Generator,
-) -> tuple[int, int] | None:
-    graph, _ = search(linear, constraints, constraints.required, generator)
-    if not suspected_curve(blocks, columns.was_set, graph, ~columns.is_discrete):
-        return None
-    # Under a wrong graph, experiments can make a straight line look bent, so search harder.
-    graph = local_optima(linear, constraints, generator)[0]
-    return suspected_curve(blocks, columns.was_set, graph, ~columns.is_discrete)
+def _suspected_curve(linear: Choice) -> tuple[int, int] | None:
+    return suspected_curve(linear.regressions, linear.graph, ~linear.columns.is_discrete)
 
 
-def _confirms_a_curve(
-    additive: Score,
-    blocks: list[np.ndarray],
-    columns: Columns,
-    constraints: Constraints,
-    generator: np.random.Generator,
-) -> bool:
+def _confirms_a_curve(additive: Choice) -> bool:
     """Whether the additive score's best graph has a curved edge. A line with odd noise has none."""
-    graph = local_optima(additive, constraints, generator)[0]
-    pair = strongest_curve(blocks, columns.was_set, graph, graph, columns.error)
+    columns, graph = additive.columns, additive.graph
+    pair = strongest_curve(additive.regressions, graph, graph, columns.error)
     if pair is None:
         return False
+    if additive.score.has_conditions and additive.misfit:
+        # The shape of the noise would then outvote the experiments. That is a price worth paying
+        # only if lines would miss most of the dependence.
+        by_lines, by_curves = additive.regressions.gains(graph)
+        if by_curves < by_lines:
+            return False
     curved = [columns.names[node] for node in pair]
     warn(
         AssumptionWarning(

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elsewise.discovery.scores import local
+from elsewise.data.conditions import distinct_rows
+from elsewise.discovery.scores import changes, local
 from elsewise.discovery.scores.local import Score
 
 
@@ -34,20 +35,21 @@ def posterior_weights(
     sample, cause, effect = np.nonzero(samples)
     draws, means = np.full(len(sample), np.nan), np.full(best.shape, np.nan)
     runs = np.array_split(np.arange(len(samples)), len(scores))
+    by_effect = np.split(np.argsort(effect, kind="stable"), np.cumsum(samples.sum((0, 1))))
     for child in np.flatnonzero(np.isfinite(units)).tolist():
-        into_child = np.zeros(samples.shape[:2])
+        edges = by_effect[child]
+        seen, place = np.unique(cause[edges], return_inverse=True)
+        is_parent = np.zeros((len(samples), len(seen)), bool)
+        is_parent[sample[edges], place] = True
+        into_child = np.zeros(is_parent.shape)
         for score, run in zip(scores, runs, strict=True):
             # Samples that give the child the same parents share one regression.
-            packed = np.packbits(samples[run, :, child], axis=1)
-            keys = packed.view(f"V{packed.shape[1]}")[:, 0]
-            _, first, parent_set = np.unique(keys, return_index=True, return_inverse=True)
-            for number, example in enumerate(run[first]):
-                rows = run[parent_set == number]
-                parents = np.flatnonzero(samples[example, :, child])
-                _, slopes = _slopes(score, child, parents, len(rows), generator)
+            numbers, parent_sets = distinct_rows(is_parent[run])
+            for number, parents in enumerate(parent_sets):
+                rows = run[numbers == number]
+                _, slopes = _slopes(score, child, seen[parents], len(rows), generator)
                 into_child[np.ix_(rows, parents)] = slopes
-        edges = effect == child
-        draws[edges] = into_child[sample[edges], cause[edges]]
+        draws[edges] = into_child[sample[edges], place]
         parents = np.flatnonzero(best[:, child])
         means[parents, child], _ = _slopes(scores[0], child, parents, 0, generator)
     return Weights(draws * units[effect] / units[cause], means * units / units[:, None])
@@ -68,8 +70,11 @@ class Regression(NamedTuple):
 
 
 def regression(score: Score, child: int, parents: np.ndarray) -> Regression:
-    variable_of_column = np.repeat(np.arange(len(score.widths)), np.diff(score.starts))
-    columns = np.flatnonzero(np.isin(variable_of_column, parents))
+    columns = score.columns_of(parents)
+    if score.has_conditions:
+        root = np.tril(changes.fit_columns(score, child, parents)[0][2])
+        inverse = np.linalg.inv(root[:-1, :-1])
+        return Regression(columns, root[-1, :-1] @ inverse, inverse.T @ inverse, root[-1, -1] ** 2)
     scatter, target = score.scatter[score.scatter_of[child]], score.starts[child]
     covariance = np.linalg.inv(scatter[np.ix_(columns, columns)] + np.diag(score.prior[columns]))
     mean = covariance @ scatter[columns, target]

@@ -14,11 +14,15 @@ from elsewise.io.cells import blank_out
 from elsewise.io.readers import read, reading
 from elsewise.io.reading_options import ReadingOptions
 
+_NO_CONDITIONS = "--condition applies only to observed variables, not to hidden ones. Leave it out."
+
 
 def read_experiments(path: Path, **options: Any) -> Dataset:
     """The observation as "x" or "image", and a column of set values for each hidden variable."""
     if options.get("kinds"):
         raise InputError("Hidden variables are real numbers, so --kind does not apply to them.")
+    if options.pop("condition", None) is not None:
+        raise InputError(_NO_CONDITIONS)
     if path.is_dir():
         data = read(path, **options)
         if isinstance(data.kind("image"), Volume):
@@ -68,6 +72,8 @@ def _read_npz_experiments(path: Path, missing: tuple[str, ...]) -> Dataset:
 
 def read_latent_cases(path: Path, **options: Any) -> Dataset:
     """Cases for a latent model: a file made for discovery, or any other with the observation."""
+    if options.get("condition") is not None:
+        raise InputError(_NO_CONDITIONS)
     if path.suffix.lower() == ".npz":
         with reading(path), np.load(path, allow_pickle=False) as file:
             if "names" in file:

@@ -12,6 +12,7 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
+from elsewise.data.conditions import NO_TARGET
 from elsewise.data.dataset import Dataset, mask_from_targets
 from elsewise.data.kind_inference import declares_labels
 from elsewise.data.kinds import Volume
@@ -44,6 +45,7 @@ def read(
     *,
     split: str | None = None,
     intervened: str | None = None,
+    condition: str | None = None,
     kinds: Mapping[str, Any] | None = None,
     missing: Collection[str] = (),
     decimal: str | None = None,
@@ -61,6 +63,8 @@ def read(
         path: The file or folder. A file's ending tells its format.
         split: Which part of a folder to read, such as "train".
         intervened: The column that lists each row's experimental targets, joined by `+`.
+        condition: The column that says which experiment or batch each row is from. It is not a
+            variable. It may be the same column as `intervened`.
         kinds: Name to kind, as for `Dataset`. The kinds of the other variables are inferred.
         missing: Words or numbers that mean missing in a column. In text tables and workbooks,
             an empty cell, NA, N/A, NaN, null and `?` always do.
@@ -106,15 +110,25 @@ def read(
     if intervened is not None:
         check_known([intervened], frame.columns, f"the columns of {path.name}")
         targets = frame.pop(intervened)
-        mask = mask_from_targets(targets, [*frame.columns, *arrays])
-    elif "intervened" in frame:
+        variables = [name for name in (*frame.columns, *arrays) if name != condition]
+        mask = mask_from_targets(targets, variables)
+        if condition == intervened:
+            frame[condition] = targets.astype(object).fillna(NO_TARGET)
+    elif "intervened" in frame and condition != "intervened":
         warn(
             DataWarning(
                 f"{path.name} has a column 'intervened', which is read as ordinary data. If it "
                 "lists each row's targets, pass intervened='intervened' (--intervened intervened)."
             )
         )
-    return Dataset(frame, arrays=arrays, intervened=mask, kinds=kinds, affine=contents.affine)
+    return Dataset(
+        frame,
+        arrays=arrays,
+        intervened=mask,
+        kinds=kinds,
+        affine=contents.affine,
+        condition=condition,
+    )
 
 
 @contextmanager

@@ -12,10 +12,16 @@ import numpy as np
 from elsewise.discovery.columns import Columns
 from elsewise.discovery.compiling import compiled
 from elsewise.discovery.constraints import Constraints
+from elsewise.discovery.design import Design
 from elsewise.discovery.samplers.sampling import Graphs, sample_graphs, warn_of_limits
-from elsewise.discovery.samplers.search import best_given_order, random_order, toggled_score
+from elsewise.discovery.samplers.search import (
+    best_given_order,
+    listed_parents,
+    random_order,
+    toggled_score,
+)
 from elsewise.discovery.score_choice import choose_score, score_name
-from elsewise.discovery.scores.local import Score, local_score
+from elsewise.discovery.scores.scorer import Scorer, local_score
 from elsewise.discovery.weights import Weights, posterior_weights
 from elsewise.latent.measurement import MeasurementModel
 from elsewise.latent.unmixing.recovery import Recovery
@@ -58,13 +64,15 @@ def find_structure(
         allowed=free.allowed
         & np.outer(recovery.is_encoded, recovery.is_encoded & ~recovery.is_noise)
     )
-    columns = Columns(names, z, was_set, nowhere, nowhere, recovery.unexplained / z.var(0))
-    naive, units = choose_score(columns, wanted, False, constraints, generator)
+    error = recovery.unexplained / z.var(0)
+    columns = Columns(names, z, Design.pooled(was_set), nowhere, nowhere, error)
+    choice = choose_score(columns, wanted, False, constraints, generator)
+    naive, units = choice.score, choice.units
     # Each variable gets a scatter of its own, because each is corrected differently.
     naive = naive._replace(scatter=naive.scatter[naive.scatter_of], scatter_of=np.arange(hidden))
     measurement = MeasurementModel(recovery, z.std(0), naive)
     corrected = measurement.corrected(was_set, is_exact)
-    rough = sample_graphs(corrected, constraints, method, generator)
+    rough = sample_graphs(Scorer.of(corrected), constraints, method, generator)
     warn_of_limits(rough, names)
     starts = [rough.best, *rough.samples[generator.choice(len(rough.samples), _ORDERS - 1)]]
     orders = [random_order(start, generator) for start in starts]
@@ -73,9 +81,10 @@ def find_structure(
     runs = []
     for score, order, start in zip(scores, orders, starts, strict=True):
         logistics = generator.logistic(size=(_BURN_IN + _SAMPLES_AN_ORDER, hidden, hidden))
-        runs.append(_redraw_parents(score, allowed, order, start.T.copy(), logistics))
+        runs.append(_redraw_parents(Scorer.of(score), allowed, order, start.T.copy(), logistics))
     working = np.concatenate([run[_BURN_IN:] for run in runs]).swapaxes(1, 2)
-    best = best_given_order(scores[0], allowed, required, orders[0], rough.best.T.copy())[0].T
+    first = Scorer.of(scores[0])
+    best = best_given_order(first, allowed, required, orders[0], rough.best.T.copy())[0].T
     weights = posterior_weights(
         scores, working, best, np.where(recovery.identified, units, np.nan), generator
     )
@@ -120,16 +129,20 @@ def blur_unidentified(
 
 @compiled
 def _redraw_parents(
-    score: Score, allowed: np.ndarray, order: np.ndarray, parents: np.ndarray, logistics: np.ndarray
+    scorer: Scorer,
+    allowed: np.ndarray,
+    order: np.ndarray,
+    parents: np.ndarray,
+    logistics: np.ndarray,
 ) -> np.ndarray:
     """Gibbs sweeps over each edge that `order` permits. Matrices are [effect, cause]."""
     samples = np.empty(logistics.shape, np.bool_)
     for sweep in range(len(samples)):
         for place, child in enumerate(order):
-            current = local_score(score, child, np.flatnonzero(parents[child]))
+            current = local_score(scorer, child, listed_parents(parents[child]))
             for other in order[:place]:
                 if allowed[child, other]:
-                    toggled = toggled_score(score, child, parents[child], other)
+                    toggled = toggled_score(scorer, child, listed_parents(parents[child]), other)
                     if toggled + logistics[sweep, child, other] > current:
                         parents[child, other], current = not parents[child, other], toggled
         samples[sweep] = parents

@@ -60,7 +60,7 @@ class Design:
         causes = nx.ancestors(graph, outcome) | {outcome}
         on_paths = (later & causes) - {treatment}
         parents = {parent for name in on_paths for parent in graph.predecessors(name)}
-        confounders = sorted(parents - later | {by} - {None, treatment})
+        confounders = sorted(parents - later | ({by} - {treatment} if by else set()))
         if any(model.kinds[name].is_array for name in (*confounders, *on_paths)):
             raise NoStudy("an image or vector is among the outcome's causes")
         if absent := [name for name in (treatment, outcome, *confounders) if name not in data]:

@@ -1,4 +1,4 @@
-"""Scores of discovered graphs. Matrices are [cause, effect], and a reversed edge counts twice."""
+"""Scores of discovered graphs. Matrices are [cause, effect]."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,8 +6,18 @@ from scipy import stats
 
 
 def expected_shd(probabilities: ArrayLike, truth: ArrayLike) -> float:
-    """The mean structural Hamming distance; given one graph's adjacency, its plain SHD."""
+    """The mean structural Hamming distance, in which a reversed edge counts twice."""
     return float(np.abs(np.asarray(probabilities, float) - (np.asarray(truth) != 0)).sum())
+
+
+def shd(graph: ArrayLike, truth: ArrayLike) -> float:
+    """The structural Hamming distance, in which a reversed edge counts once.
+
+    An undirected edge is given as a half each way. If it is true, it counts a half.
+    """
+    stated, edges = np.asarray(graph, float), np.asarray(truth) != 0
+    extra = np.triu(stated + stated.T)[~(edges | edges.T)]
+    return float((1 - stated[edges]).sum() + extra.sum())
 
 
 def auroc(probabilities: ArrayLike, truth: ArrayLike, *, skeleton: bool = False) -> float:

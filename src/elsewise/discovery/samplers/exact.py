@@ -16,7 +16,7 @@ import math
 
 import numpy as np
 
-from elsewise.discovery.compiling import compiled
+from elsewise.discovery.compiling import compiled, inner
 from elsewise.discovery.samplers.subsets import over_subsets
 
 # A term this far below a sum, in logarithms, is lost in float64: e⁻⁴⁵ is 3e-20.
@@ -31,12 +31,14 @@ def exact_posterior(
     tables = tables - tables.max(1, keepdims=True)
     within = over_subsets(np.logaddexp, tables)
     rest = _sum_over_graphs(within)
+    probabilities = np.zeros((variables, variables))
+    _add_edge_probabilities(within, rest, np.zeros(len(rest)), probabilities)
     masks = _sample(tables, within, rest, generator.random((count, 2, variables)))
     samples = masks[:, None, :] >> np.arange(variables)[:, None] & 1
-    return _edge_probabilities(within, rest).clip(0, 1), samples.astype(bool)
+    return probabilities.clip(0, 1), samples.astype(bool)
 
 
-@compiled
+@inner
 def _root_terms(
     within: np.ndarray,
     rest: np.ndarray,
@@ -63,13 +65,17 @@ def _root_terms(
 @compiled
 def _sum_over_graphs(within: np.ndarray) -> np.ndarray:
     sets = within.shape[1]
-    rest = np.zeros(sets)
+    rest = np.empty(sets)
+    rest[0] = 0.0
     roots = np.empty(sets, np.int64)
     terms = np.empty(sets)
     signs = np.empty(sets)
     for group in range(1, sets):
         size = _root_terms(within, rest, group, roots, terms, signs)
-        top, total = terms[1:size].max(), 0.0
+        top, total = -np.inf, 0.0
+        for position in range(1, size):
+            if terms[position] > top:
+                top = terms[position]
         for position in range(1, size):
             if terms[position] > top - _NEGLIGIBLE:
                 total += signs[position] * math.exp(terms[position] - top)
@@ -78,7 +84,9 @@ def _sum_over_graphs(within: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _edge_probabilities(within: np.ndarray, rest: np.ndarray) -> np.ndarray:
+def _add_edge_probabilities(
+    within: np.ndarray, rest: np.ndarray, influence: np.ndarray, probabilities: np.ndarray
+) -> None:
     """By differentiating the log of the sum, from the whole set down.
 
     `influence[S]` is ∂ log R(V) / ∂ log R(S), and `as_root[j]` is ∂ log R(V) / ∂ log Aⱼ(U) for
@@ -88,12 +96,14 @@ def _edge_probabilities(within: np.ndarray, rest: np.ndarray) -> np.ndarray:
     """
     variables, sets = within.shape
     roots, terms, signs = np.empty(sets, np.int64), np.empty(sets), np.empty(sets)
-    influence, probabilities = np.zeros(sets), np.zeros((variables, variables))
+    as_root = np.empty(variables)
     influence[-1] = 1.0
     for group in range(sets - 1, 0, -1):
         if abs(influence[group]) < 1e-18:
             continue
-        as_root, earlier = np.zeros(variables), (sets - 1) ^ group
+        earlier = (sets - 1) ^ group
+        for node in range(variables):
+            as_root[node] = 0.0
         for position in range(1, _root_terms(within, rest, group, roots, terms, signs)):
             if terms[position] > rest[group] - _NEGLIGIBLE:
                 share = influence[group] * signs[position] * math.exp(terms[position] - rest[group])
@@ -107,43 +117,66 @@ def _edge_probabilities(within: np.ndarray, rest: np.ndarray) -> np.ndarray:
                         within[effect, earlier ^ 1 << cause] - within[effect, earlier]
                     )
                     probabilities[cause, effect] += as_root[effect] * (1 - without)
-    return probabilities
 
 
-@compiled
 def _sample(
     tables: np.ndarray, within: np.ndarray, rest: np.ndarray, uniforms: np.ndarray
 ) -> np.ndarray:
-    """Parent masks, layer by layer from the roots. Samples at the same state share its work."""
+    """Parent masks, layer by layer from the roots."""
     count, (variables, sets) = len(uniforms), within.shape
-    roots, terms, signs = np.empty(sets, np.int64), np.empty(sets), np.empty(sets)
     parents = np.zeros((count, variables), np.int64)
     groups, layers = np.full(count, sets - 1), np.zeros(count, np.int64)
     for depth in range(variables):
-        states, state, cumulative = groups * sets + layers, -1, np.zeros(1)
-        for sample in np.argsort(states):
-            group, layer = groups[sample], layers[sample]
-            if group == 0:
-                continue
-            earlier = (sets - 1) ^ group
-            if states[sample] != state:
-                state = states[sample]
-                size = _root_terms(within, rest, group, roots, terms, signs)
-                cumulative = _next_layers(within, np.exp(terms[:size] - rest[group]), group, layer)
-            point = uniforms[sample, 0, depth] * cumulative[-1]
-            chosen = roots[np.searchsorted(cumulative, point, side="right")]
-            for node in range(variables):
-                if chosen >> node & 1 and layer:
-                    parents[sample, node] = _parent_set(
-                        tables[node], within[node], earlier, layer, uniforms[sample, 1, node]
-                    )
-            groups[sample], layers[sample] = group ^ chosen, chosen
+        by_state = np.argsort(groups * sets + layers)
+        _add_layer(tables, within, rest, uniforms, depth, by_state, groups, layers, parents)
     return parents
 
 
 @compiled
-def _next_layers(within: np.ndarray, weights: np.ndarray, group: int, layer: int) -> np.ndarray:
-    """Cumulative weights of being exactly the roots, each with a parent in the last `layer`."""
+def _add_layer(
+    tables: np.ndarray,
+    within: np.ndarray,
+    rest: np.ndarray,
+    uniforms: np.ndarray,
+    depth: int,
+    by_state: np.ndarray,
+    groups: np.ndarray,
+    layers: np.ndarray,
+    parents: np.ndarray,
+) -> None:
+    """`groups` are yet to be placed, after the last `layers`. Like samples share their work."""
+    variables, sets = within.shape
+    roots, weights, signs = np.empty(sets, np.int64), np.empty(sets), np.empty(sets)
+    state, size, total = -1, 0, 0.0
+    for sample in by_state:
+        group, layer = groups[sample], layers[sample]
+        if group == 0:
+            continue
+        if group * sets + layer != state:
+            state, size = (
+                group * sets + layer,
+                _root_terms(within, rest, group, roots, weights, signs),
+            )
+            for position in range(size):
+                weights[position] = math.exp(weights[position] - rest[group])
+            total = _next_layers(within, weights[:size], group, layer)
+        point, position = uniforms[sample, 0, depth] * total, 1
+        while position < size - 1 and weights[position] <= point:
+            position += 1
+        chosen, earlier = roots[position], (sets - 1) ^ group
+        for node in range(variables):
+            if chosen >> node & 1 and layer:
+                parents[sample, node] = _parent_set(
+                    tables[node], within[node], earlier, layer, uniforms[sample, 1, node]
+                )
+        groups[sample], layers[sample] = group ^ chosen, chosen
+
+
+@inner
+def _next_layers(within: np.ndarray, weights: np.ndarray, group: int, layer: int) -> float:
+    """Turn weights of being roots into cumulative ones of being exactly the roots, each with a
+    parent in the last `layer`. Returns their total.
+    """
     earlier, stride = (within.shape[1] - 1) ^ group, 1
     for node in range(len(within)):
         if group >> node & 1:
@@ -156,10 +189,12 @@ def _next_layers(within: np.ndarray, weights: np.ndarray, group: int, layer: int
                     weights[position + stride] *= hits
             stride *= 2
     weights[0] = 0
-    return np.cumsum(np.maximum(weights, 0))
+    for position in range(1, len(weights)):
+        weights[position] = weights[position - 1] + (weights[position] > 0) * weights[position]
+    return weights[-1]
 
 
-@compiled
+@inner
 def _parent_set(
     table: np.ndarray, within: np.ndarray, earlier: int, layer: int, uniform: float
 ) -> int:

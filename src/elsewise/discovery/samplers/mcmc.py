@@ -11,6 +11,9 @@ New parents Pₐ and P_b keep the graph acyclic in exactly two disjoint cases:
 
 Within a case the two sets are independent, so its weight is a product of two sums. The move picks
 a case in proportion to its weight, and each set within it. Nothing is ever rejected.
+
+The sums are looked up, and a draw starts at the best set that fits, so a move's cost does not grow
+when more rows sharpen the posterior.
 """
 
 import math
@@ -18,29 +21,57 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elsewise.discovery.compiling import compiled
+from elsewise.discovery.compiling import compiled, inner
 from elsewise.discovery.samplers.subsets import over_subsets
 
-_NEGLIGIBLE = 18.0
+NEGLIGIBLE = 18.0
 
 
 class ParentSets(NamedTuple):
-    """For each variable: its candidates (padded with -1), and their subsets from the best down."""
+    """Each variable's subsets of its candidates, as bit masks, in one run of each of the arrays.
+
+    Attributes:
+        candidates: (d, K), padded with -1.
+        starts: (d + 1,) where each variable's run begins.
+        masks: The subsets, from the best down. A place in this array names a parent set.
+        scores: Their scores.
+        sums: By mask, the log of the total weight of its subsets.
+        firsts: By mask, the place of the best of its subsets.
+    """
 
     candidates: np.ndarray
+    starts: np.ndarray
     masks: np.ndarray
     scores: np.ndarray
+    sums: np.ndarray
+    firsts: np.ndarray
 
     @classmethod
     def of(cls, candidates: list[np.ndarray], tables: list[np.ndarray]) -> "ParentSets":
-        longest = max(map(len, candidates))
-        listed = np.full((len(tables), longest), -1)
-        scores = np.full((len(tables), 1 << longest), -np.inf)
-        for node, table in enumerate(tables):
+        listed = np.full((len(tables), max(map(len, candidates))), -1)
+        starts, runs = np.cumsum([0, *map(len, tables)]), []
+        for node, table in enumerate(map(_pruned, tables)):
             listed[node, : len(candidates[node])] = candidates[node]
-            scores[node, : len(table)] = _pruned(table)
-        masks = np.argsort(-scores, axis=1, kind="stable")
-        return cls(listed, masks, np.take_along_axis(scores, masks, 1))
+            # Rounding keeps the order of ties from hanging on the units.
+            masks = np.argsort((table.max() - table).round(6), kind="stable").astype(np.int32)
+            firsts = starts[node] + over_subsets(np.minimum, np.argsort(masks))
+            runs.append((masks, table[masks], over_subsets(np.logaddexp, table), firsts))
+        return cls(listed, starts, *map(np.concatenate, zip(*runs, strict=True)))
+
+    def places_in(self, graph: np.ndarray) -> np.ndarray:
+        """For each variable, its parents' place, or that of their best subset if they have none."""
+        nodes = np.arange(len(graph))[:, None]
+        is_parent = graph[self.candidates, nodes] & (self.candidates >= 0)
+        masks = is_parent @ (1 << np.arange(self.candidates.shape[1]))
+        return self.firsts[self.starts[:-1] + masks]
+
+    def graphs_at(self, places: np.ndarray) -> np.ndarray:
+        """From (n, d) places to (n, d, d) graphs."""
+        graphs = np.zeros((*places.shape, places.shape[1]), bool)
+        for node, listed in enumerate(self.candidates):
+            bits = np.flatnonzero(listed >= 0)
+            graphs[:, listed[bits], node] = self.masks[places[:, node], None] >> bits & 1
+        return graphs
 
 
 def _pruned(table: np.ndarray) -> np.ndarray:
@@ -49,103 +80,118 @@ def _pruned(table: np.ndarray) -> np.ndarray:
     The subset fits wherever the set does, so the posterior stays. Each draw has less to scan.
     """
     best_within = over_subsets(np.maximum, table)
-    return np.where(table < best_within - _NEGLIGIBLE, -np.inf, table)
+    return np.where(table < best_within - NEGLIGIBLE, -np.inf, table)
 
 
-@compiled
 def run_chain(
-    sets: ParentSets, start: np.ndarray, pairs: np.ndarray, count: int, thinning: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """`count` graphs, `thinning` updates apart, and their scores."""
-    np.random.seed(seed)  # noqa: NPY002 (Numba's own generator, one for each thread)
-    variables = len(start)
-    graph, scores = start.copy(), np.zeros(variables)
-    samples, totals = np.empty((count, variables, variables), np.bool_), np.empty(count)
-    # Who may have each variable as a parent: all that a walk to its descendants has to look at.
-    possible_children = np.empty((variables, variables), np.int64)
-    child_counts = np.zeros(variables, np.int64)
-    for node in range(variables):
-        mask = 0
-        for bit, other in enumerate(sets.candidates[node]):
-            if other >= 0:
-                possible_children[other, child_counts[other]] = node
-                child_counts[other] += 1
-                mask |= graph[other, node] << bit
-        scores[node] = sets.scores[node, np.flatnonzero(sets.masks[node] == mask)[0]]
-    for sample in range(count):
-        for _ in range(thinning):
-            first, second = pairs[np.random.randint(len(pairs))]  # noqa: NPY002
-            _set_parents(sets, graph, first, 0)
-            _set_parents(sets, graph, second, 0)
-            below_first = _descendants(graph, possible_children, child_counts, first)
-            below_second = _descendants(graph, possible_children, child_counts, second)
-            # Masks over each one's candidates: its descendants, and its partner's.
-            first_below = _among(sets, first, below_first)
-            first_partner = _among(sets, first, below_second)
-            second_below = _among(sets, second, below_second)
-            second_partner = _among(sets, second, below_first)
-            first_rank, first_sum = _draw(sets, first, first_below | first_partner, -1)
-            second_rank, second_sum = _draw(sets, second, second_below, -1)
-            follower_rank, follower_sum = _draw(sets, first, first_below, first_partner)
-            leader_rank, leader_sum = _draw(sets, second, second_below | second_partner, -1)
-            # Logistic noise on the log odds picks each case in proportion to its weight.
-            noise = np.random.logistic(0.0, 1.0)  # noqa: NPY002
-            if follower_sum + leader_sum + noise > first_sum + second_sum:
-                first_rank, second_rank = follower_rank, leader_rank
-            for node, rank in ((first, first_rank), (second, second_rank)):
-                _set_parents(sets, graph, node, sets.masks[node, rank])
-                scores[node] = sets.scores[node, rank]
-        samples[sample], totals[sample] = graph, scores.sum()
-    return samples, totals
-
-
-@compiled
-def _set_parents(sets: ParentSets, graph: np.ndarray, node: int, mask: int) -> None:
-    for bit, other in enumerate(sets.candidates[node]):
-        if other >= 0:
-            graph[other, node] = mask >> bit & 1
-
-
-@compiled
-def _descendants(
-    graph: np.ndarray, possible_children: np.ndarray, child_counts: np.ndarray, node: int
+    sets: ParentSets,
+    start: np.ndarray,
+    pairs: np.ndarray,
+    count: int,
+    thinning: int,
+    generator: np.random.Generator,
 ) -> np.ndarray:
-    found, stack, height = np.zeros(len(graph), np.bool_), np.empty(len(graph), np.int64), 1
-    found[node], stack[0] = True, node
+    """The places (count, d) of graphs that are `thinning` moves apart, after those of `start`."""
+    # Who may have each variable as a parent: all that a walk to its descendants has to look at.
+    child, bit = np.nonzero(sets.candidates >= 0)
+    parent = sets.candidates[child, bit]
+    links = np.column_stack([child, bit])[np.argsort(parent, kind="stable")]
+    link_starts = np.cumsum([0, *np.bincount(parent, minlength=len(start))])
+    places, samples = start.copy(), np.empty((count, len(start)), np.int64)
+    for sample in samples:
+        chosen = pairs[generator.integers(len(pairs), size=thinning)]
+        _move(sets, links, link_starts, places, chosen, generator.random((thinning, 3)))
+        sample[:] = places
+    return samples
+
+
+@compiled
+def _move(
+    sets: ParentSets,
+    links: np.ndarray,
+    link_starts: np.ndarray,
+    places: np.ndarray,
+    pairs: np.ndarray,
+    uniforms: np.ndarray,
+) -> None:
+    """Redraw the parents of each pair in turn."""
+    variables = len(places)
+    parents, stack = np.empty(variables, np.int64), np.empty(variables, np.int64)
+    # A variable is marked with the number of the last walk that reached it.
+    first_marks, second_marks = np.empty(variables, np.int64), np.empty(variables, np.int64)
+    for node in range(variables):
+        parents[node], first_marks[node], second_marks[node] = sets.masks[places[node]], -1, -1
+    for move in range(len(pairs)):
+        first, second = pairs[move, 0], pairs[move, 1]
+        parents[first] = parents[second] = 0
+        _mark_descendants(links, link_starts, parents, first, first_marks, move, stack)
+        _mark_descendants(links, link_starts, parents, second, second_marks, move, stack)
+        # Masks over each one's candidates: all that it may have, and those clear of its partner.
+        first_all = _unmarked(sets.candidates[first], first_marks, move)
+        first_clear = first_all & _unmarked(sets.candidates[first], second_marks, move)
+        second_all = _unmarked(sets.candidates[second], second_marks, move)
+        second_clear = second_all & _unmarked(sets.candidates[second], first_marks, move)
+        first_sums, second_sums = sets.sums[sets.starts[first] :], sets.sums[sets.starts[second] :]
+        # The share of the first's weight that meets its partner's descendants.
+        share = -math.expm1(first_sums[first_clear] - first_sums[first_all])
+        leading = first_sums[first_clear] + second_sums[second_all]
+        following = first_sums[first_all] + second_sums[second_clear]
+        follows = share > 0 and (
+            uniforms[move, 0] < 1 / (1 + math.exp(leading - following - math.log(share)))
+        )
+        if follows:
+            places[first] = _draw(sets, first, first_all, first_clear, share * uniforms[move, 1])
+            places[second] = _draw(sets, second, second_clear, -1, uniforms[move, 2])
+        else:
+            places[first] = _draw(sets, first, first_clear, -1, uniforms[move, 1])
+            places[second] = _draw(sets, second, second_all, -1, uniforms[move, 2])
+        parents[first], parents[second] = sets.masks[places[first]], sets.masks[places[second]]
+
+
+@inner
+def _mark_descendants(
+    links: np.ndarray,
+    link_starts: np.ndarray,
+    parents: np.ndarray,
+    node: int,
+    marks: np.ndarray,
+    mark: int,
+    stack: np.ndarray,
+) -> None:
+    marks[node], stack[0], height = mark, node, 1
     while height:
         height -= 1
         parent = stack[height]
-        for position in range(child_counts[parent]):
-            child = possible_children[parent, position]
-            if graph[parent, child] and not found[child]:
-                found[child], stack[height] = True, child
+        for link in range(link_starts[parent], link_starts[parent + 1]):
+            child = links[link, 0]
+            if parents[child] >> links[link, 1] & 1 and marks[child] != mark:
+                marks[child], stack[height] = mark, child
                 height += 1
-    return found
 
 
-@compiled
-def _among(sets: ParentSets, node: int, chosen: np.ndarray) -> int:
+@inner
+def _unmarked(candidates: np.ndarray, marks: np.ndarray, mark: int) -> int:
     mask = 0
-    for bit, other in enumerate(sets.candidates[node]):
-        if other >= 0 and chosen[other]:
+    for bit in range(len(candidates)):
+        if candidates[bit] >= 0 and marks[candidates[bit]] != mark:
             mask |= 1 << bit
     return mask
 
 
-@compiled
-def _draw(sets: ParentSets, node: int, avoid: int, touch: int) -> tuple[int, float]:
-    """Among sets that avoid one mask and touch another (-1: any): a rank, and their log sum."""
-    masks, scores = sets.masks[node], sets.scores[node]
-    if touch >= 0 and touch & ~avoid == 0:
-        return -1, -np.inf
-    top, total, chosen, threshold = -np.inf, 0.0, -1, 0.0
-    for rank in range(len(masks)):
-        if scores[rank] <= top - _NEGLIGIBLE:
-            break
-        if masks[rank] & avoid == 0 and (touch < 0 or masks[rank] & touch):
-            top = max(top, scores[rank])
-            total += math.exp(scores[rank] - top)
-            # Reservoir sampling with jumps: one random number for each replacement.
-            if total > threshold:
-                chosen, threshold = rank, total / (1 - np.random.random())  # noqa: NPY002
-    return chosen, top + math.log(total) if total > 0 else -np.inf
+@inner
+def _draw(sets: ParentSets, node: int, within: int, not_within: int, share: float) -> int:
+    """The place of a subset of one mask that is no subset of another (-1: of none).
+
+    It is the one at which their weights add up to `share` of the weight of all subsets of `within`.
+    """
+    total, chosen = sets.sums[sets.starts[node] + within], -1
+    for place in range(sets.firsts[sets.starts[node] + within], sets.starts[node + 1]):
+        mask = sets.masks[place]
+        if mask & ~within == 0 and (not_within < 0 or mask & ~not_within):
+            # Rounding may leave a little of the share over at the end.
+            if chosen >= 0 and sets.scores[place] < sets.scores[chosen] - 2 * NEGLIGIBLE:
+                break
+            chosen, share = place, share - math.exp(sets.scores[place] - total)
+            if share < 0:
+                break
+    return chosen

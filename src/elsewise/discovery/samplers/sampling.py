@@ -5,27 +5,26 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import permutations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from elsewise.diagnostics import ApproximationWarning, ConvergenceWarning, warn
 from elsewise.discovery.constraints import Constraints
 from elsewise.discovery.samplers.exact import exact_posterior
-from elsewise.discovery.samplers.mcmc import ParentSets, run_chain
+from elsewise.discovery.samplers.mcmc import NEGLIGIBLE, ParentSets, run_chain
 from elsewise.discovery.samplers.search import (
     MAX_PARENTS,
     best_given_order,
     random_order,
     search,
-    toggled_score,
+    toggled_scores,
 )
-from elsewise.discovery.scores.local import Score, score_table
+from elsewise.discovery.scores.scorer import Scorer, score_table
 from elsewise.errors import InputError, listing
 from elsewise.progress import progress_bar
 
-MAX_VARIABLES = {"exact": 18, "mcmc": 200}
+MAX_VARIABLES = {"exact": 18, "mcmc": 1000}
 _EXACT_BY_DEFAULT = 14
 _CHAINS, _SAMPLES_A_CHAIN = 4, 500
 _MIN_CANDIDATES, _SPARE_CANDIDATES = 10, 4
@@ -37,7 +36,8 @@ class Graphs:
     """Draws from a posterior. All matrices are [cause, effect].
 
     Attributes:
-        disagreement: The widest gap between two chains in any edge's probability.
+        disagreement: The widest gap between two chains in any edge's probability, counting
+            the chains that got stuck and were run again.
         disputed_edge: The cause and the effect of that edge.
     """
 
@@ -49,24 +49,20 @@ class Graphs:
     disputed_edge: tuple[int, ...] = ()
 
 
-class _Chain(NamedTuple):
-    samples: np.ndarray
-    log_weights: np.ndarray
-
-
 def sample_graphs(
-    score: Score, constraints: Constraints, method: str, generator: np.random.Generator
+    scorer: Scorer, constraints: Constraints, method: str, generator: np.random.Generator
 ) -> Graphs:
-    variables = len(score.widths)
+    variables = len(constraints.allowed)
     if method == "mcmc" or (method == "auto" and variables > _EXACT_BY_DEFAULT):
-        return _by_mcmc(score, constraints, generator)
-    tables = np.stack(_tables(score, constraints, [np.arange(variables)] * variables))
+        return _by_mcmc(scorer, constraints, generator)
+    everyone = [np.arange(variables)] * variables
+    tables = np.stack(_tables(scorer, constraints, everyone, np.inf))
     probabilities, samples = exact_posterior(tables, 8000 if variables <= 5 else 2000, generator)
     # Rounding must not blur what the user laid down.
     probabilities = np.where(constraints.required, 1.0, probabilities * constraints.allowed)
     parent_masks = (samples << np.arange(variables)[:, None]).sum(1)
     totals = tables[np.arange(variables), parent_masks].sum(1)
-    best = _best(score, constraints, samples, totals, generator)
+    best = _best(scorer, constraints, samples, totals, generator)
     return Graphs(samples, probabilities, best, "exact")
 
 
@@ -109,19 +105,19 @@ def in_parallel(description: str, work: Callable[..., Any], *arguments: Iterable
 
 
 def _tables(
-    score: Score, constraints: Constraints, candidates: list[np.ndarray]
+    scorer: Scorer, constraints: Constraints, candidates: list[np.ndarray], reach: float
 ) -> list[np.ndarray]:
     def table(child: int, parents: np.ndarray) -> np.ndarray:
         bits = 1 << np.arange(len(parents))
         barred = bits @ ~constraints.allowed[parents, child]
         required = bits @ constraints.required[parents, child]
-        return score_table(score, child, parents, int(barred), int(required))
+        return score_table(scorer, child, parents, int(barred), int(required), reach)
 
     return in_parallel("Scoring parent sets", table, range(len(candidates)), candidates)
 
 
 def _best(
-    score: Score,
+    scorer: Scorer,
     constraints: Constraints,
     samples: np.ndarray,
     totals: np.ndarray,
@@ -131,16 +127,16 @@ def _best(
     top = samples[np.argmax((totals - totals.max()).round(4))]
     allowed, required = constraints.by_effect()
     start = np.ascontiguousarray(top.T)
-    parents, _ = best_given_order(score, allowed, required, random_order(top, generator), start)
+    parents, _ = best_given_order(scorer, allowed, required, random_order(top, generator), start)
     return parents.T.copy()
 
 
-def _by_mcmc(score: Score, constraints: Constraints, generator: np.random.Generator) -> Graphs:
+def _by_mcmc(scorer: Scorer, constraints: Constraints, generator: np.random.Generator) -> Graphs:
     if constraints.required.sum(0).max() > MAX_PARENTS:
         raise InputError(f"MCMC allows a variable at most {MAX_PARENTS} parents. Require fewer.")
-    starts = local_optima(score, constraints, generator)
-    candidates = _candidates(score, constraints, starts)
-    sets = ParentSets.of(candidates, _tables(score, constraints, candidates))
+    starts = local_optima(scorer, constraints, generator)
+    candidates = _candidates(scorer, constraints, starts)
+    sets = ParentSets.of(candidates, _tables(scorer, constraints, candidates, NEGLIGIBLE))
     possible = np.zeros_like(starts[0])
     for child, parents in enumerate(candidates):
         possible[parents, child] = True
@@ -149,43 +145,46 @@ def _by_mcmc(score: Score, constraints: Constraints, generator: np.random.Genera
     count = _SAMPLES_A_CHAIN * (4 if len(possible) <= 8 else 1)
     burn_in, thinning = count // 2, max(40, len(pairs) // 3)
 
-    def sample(start: np.ndarray, seed: int) -> _Chain:
-        samples, totals = run_chain(sets, start & possible, pairs, burn_in + count, thinning, seed)
-        return _Chain(samples[burn_in:], totals[burn_in:])
+    def sample(start: np.ndarray, stream: np.random.Generator) -> np.ndarray:
+        return run_chain(sets, start, pairs, burn_in + count, thinning, stream)[burn_in:]
 
-    chains = in_parallel("Sampling graphs", sample, starts, generator.integers(2**31, size=_CHAINS))
+    first_places = [sets.places_in(start) for start in starts]
+    chains = in_parallel("Sampling graphs", sample, first_places, generator.spawn(_CHAINS))
     # A chain stuck far below another sits on a mode of negligible mass: it starts again there.
-    leader = max(chains, key=lambda chain: chain.log_weights.mean())
-    lowest = leader.log_weights.mean() - 5 - leader.log_weights.std() / 2
-    chains = [chain for chain in chains if chain.log_weights.mean() >= lowest]
-    seeds = generator.integers(2**31, size=_CHAINS - len(chains))
-    chains += in_parallel("Sampling again", sample, [leader.samples[-1]] * len(seeds), seeds)
+    totals = np.array([sets.scores[chain].sum(1) for chain in chains])
+    leader = int(np.argmax((totals.mean(1) - totals.mean()).round(4)))
+    lowest = totals[leader].mean() - 5 - totals[leader].std() / 2
+    kept = [chain for chain, total in zip(chains, totals, strict=True) if total.mean() >= lowest]
+    streams = generator.spawn(_CHAINS - len(kept))
+    again = in_parallel("Sampling again", sample, [chains[leader][-1]] * len(streams), streams)
 
-    gaps = np.ptp([chain.samples.mean(0) for chain in chains], axis=0)
+    # The stuck chains count here: they show that there are modes between which no chain moves.
+    gaps = np.ptp([sets.graphs_at(chain).mean(0) for chain in chains + again], axis=0)
     disputed_edge = divmod(int(gaps.argmax()), len(gaps))
-    samples = np.concatenate([chain.samples for chain in chains])
-    totals = np.concatenate([chain.log_weights for chain in chains])
-    best = _best(score, constraints, samples, totals, generator)
+    places = np.concatenate(kept + again)
+    samples = sets.graphs_at(places)
+    best = _best(scorer, constraints, samples, sets.scores[places].sum(1), generator)
     return Graphs(samples, samples.mean(0), best, "mcmc", float(gaps.max()), disputed_edge)
 
 
 def local_optima(
-    score: Score, constraints: Constraints, generator: np.random.Generator
+    scorer: Scorer, constraints: Constraints, generator: np.random.Generator
 ) -> list[np.ndarray]:
     """One graph for each chain, best first."""
     found = in_parallel(
-        "Searching", partial(_optimum, score, constraints), generator.spawn(_CHAINS)
+        "Searching", partial(_optimum, scorer, constraints), generator.spawn(_CHAINS)
     )
-    return [graph for graph, _ in sorted(found, key=lambda optimum: -round(optimum[1], 4))]
+    top = max(total for _, total in found)
+    return [graph for graph, _ in sorted(found, key=lambda optimum: round(top - optimum[1], 4))]
 
 
 def _optimum(
-    score: Score, constraints: Constraints, generator: np.random.Generator
+    scorer: Scorer, constraints: Constraints, generator: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """Search, then search again from other orders of the result for as long as that helps."""
-    best = search(score, constraints, constraints.required, generator)
+    best = search(scorer, constraints, constraints.required, generator)
     for _ in range(10):
-        again = search(score, constraints, best[0], generator)
+        again = search(scorer, constraints, best[0], generator)
         if again[1] < best[1] + 1:
             break
         best = again
@@ -193,13 +192,13 @@ def _optimum(
 
 
 def _candidates(
-    score: Score, constraints: Constraints, starts: list[np.ndarray]
+    scorer: Scorer, constraints: Constraints, starts: list[np.ndarray]
 ) -> list[np.ndarray]:
     """Neighbours in the graphs found, the best graph's first; then whoever would add most."""
     best, variables = starts[0], range(len(starts[0]))
-    gain = np.full(best.shape, -np.inf)
-    for other, child in permutations(variables, 2):
-        gain[other, child] = toggled_score(score, child, best[:, child].copy(), other)
+    gain = np.column_stack(
+        [toggled_scores(scorer, child, np.flatnonzero(best[:, child])) for child in variables]
+    )
     if len(gain) > 2:
         gain -= np.median(gain, axis=0, keepdims=True)
     # Parents in the best graph come first, then its children, then neighbours in the others.
@@ -210,5 +209,5 @@ def _candidates(
         wanted = np.clip(
             np.count_nonzero(rank[:, child]) + _SPARE_CANDIDATES, _MIN_CANDIDATES, MAX_PARENTS
         )
-        candidates.append(ranked[constraints.allowed[ranked, child]][:wanted])
+        candidates.append(np.sort(ranked[constraints.allowed[ranked, child]][:wanted]))
     return candidates

@@ -3,9 +3,9 @@
 import networkx as nx
 import numpy as np
 
-from elsewise.discovery.compiling import compiled
+from elsewise.discovery.compiling import compiled, inner
 from elsewise.discovery.constraints import Constraints
-from elsewise.discovery.scores.local import Score, local_score
+from elsewise.discovery.scores.scorer import Scorer, local_score
 
 MAX_PARENTS = 15
 _IMPROVEMENT = 1e-6
@@ -20,111 +20,138 @@ def random_order(graph: np.ndarray, generator: np.random.Generator) -> np.ndarra
 
 
 def search(
-    score: Score, constraints: Constraints, start: np.ndarray, generator: np.random.Generator
+    scorer: Scorer, constraints: Constraints, start: np.ndarray, generator: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """A local optimum near an order of the graph `start`, and its score."""
     order = random_order(start, generator)
     allowed, required = constraints.by_effect()
-    parents, scores = best_given_order(score, allowed, required, order, required)
+    parents, scores = best_given_order(scorer, allowed, required, order, required | start.T)
     while True:
         before = scores.sum()
         for node in generator.permutation(len(order)):
-            _relocate(score, allowed, required, order, parents, scores, node)
+            # Slide it through the order both ways, and leave it where the score is best.
+            home, best = int(np.argmax(order == node)), 0.0
+            best_move = (1, 0)
+            for direction, room in ((-1, home), (1, len(order) - 1 - home)):
+                trial = order.copy(), parents.copy(), scores.copy()
+                gain, steps = _slide(scorer, allowed, required, *trial, home, direction, room)
+                if gain > best + _IMPROVEMENT:
+                    best, best_move = gain, (direction, steps)
+            _slide(scorer, allowed, required, order, parents, scores, home, *best_move)
         if scores.sum() <= before + _IMPROVEMENT * (1 + 1e-6 * abs(before)):
             return parents.T.copy(), float(scores.sum())
 
 
-@compiled
 def best_given_order(
-    score: Score, allowed: np.ndarray, required: np.ndarray, order: np.ndarray, start: np.ndarray
+    scorer: Scorer, allowed: np.ndarray, required: np.ndarray, order: np.ndarray, start: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each variable's parents and score. These matrices are [effect, cause]."""
-    parents, scores, earlier = start.copy(), np.zeros(len(order)), np.zeros(len(order), np.bool_)
-    for node in order:
+    parents, scores = start.copy(), np.zeros(len(order))
+    for place, node in enumerate(order):
         scores[node] = _grow_shrink(
-            score, node, parents[node], earlier & allowed[node], required[node]
+            scorer, node, parents[node], order[:place], allowed[node], required[node]
         )
-        earlier[node] = True
     return parents, scores
 
 
+@inner
+def listed_parents(parents: np.ndarray) -> np.ndarray:
+    listed, count = np.empty(len(parents), np.int64), 0
+    for other in range(len(parents)):
+        if parents[other]:
+            listed[count] = other
+            count += 1
+    return listed[:count]
+
+
 @compiled
-def toggled_score(score: Score, node: int, parents: np.ndarray, other: int) -> float:
-    parents[other] = not parents[other]
-    value = local_score(score, node, np.flatnonzero(parents))
-    parents[other] = not parents[other]
-    return value
+def toggled_scores(scorer: Scorer, node: int, listed: np.ndarray) -> np.ndarray:
+    """`toggled_score` for each other variable."""
+    scores = np.empty(len(scorer.codes))
+    for other in range(len(scores)):
+        scores[other] = -np.inf if other == node else toggled_score(scorer, node, listed, other)
+    return scores
+
+
+@inner
+def toggled_score(scorer: Scorer, node: int, listed: np.ndarray, other: int) -> float:
+    """The score with `other` added to the `listed` parents, or dropped from them."""
+    toggled, count, is_placed = np.empty(len(listed) + 1, np.int64), 0, False
+    for parent in listed:
+        if parent > other and not is_placed:
+            toggled[count] = other
+            count += 1
+        is_placed = parent >= other
+        if parent != other:
+            toggled[count] = parent
+            count += 1
+    if not is_placed:
+        toggled[count] = other
+        count += 1
+    return local_score(scorer, node, toggled[:count])
 
 
 @compiled
 def _grow_shrink(
-    score: Score, node: int, parents: np.ndarray, available: np.ndarray, required: np.ndarray
+    scorer: Scorer,
+    node: int,
+    parents: np.ndarray,
+    earlier: np.ndarray,
+    allowed: np.ndarray,
+    required: np.ndarray,
 ) -> float:
-    """Add or drop the best parent, in place, until neither helps."""
-    current = local_score(score, node, np.flatnonzero(parents))
+    """Add or drop the best parent among the `earlier` variables, in place, until neither helps."""
+    current = local_score(scorer, node, listed_parents(parents))
     while True:
-        listed = np.append(np.flatnonzero(parents), 0)
-        best, choice = current + _IMPROVEMENT, -1
-        for other in range(len(parents)):
-            value = -np.inf
-            if parents[other] and not required[other]:
-                value = toggled_score(score, node, parents, other)
-            elif available[other] and not parents[other] and len(listed) <= MAX_PARENTS:
-                listed[-1] = other
-                value = local_score(score, node, listed)
-            if value > best:
-                best, choice = value, other
+        listed, best, choice = listed_parents(parents), current, -1
+        for other in earlier:
+            may_add = allowed[other] and len(listed) < MAX_PARENTS
+            if not required[other] if parents[other] else may_add:
+                value = toggled_score(scorer, node, listed, other)
+                if value > best + _IMPROVEMENT:
+                    best, choice = value, other
         if choice < 0:
             return current
         parents[choice], current = not parents[choice], best
 
 
 @compiled
-def _relocate(
-    score: Score,
+def _slide(
+    scorer: Scorer,
     allowed: np.ndarray,
     required: np.ndarray,
     order: np.ndarray,
     parents: np.ndarray,
     scores: np.ndarray,
-    node: int,
-) -> None:
-    """Slide `node` through the order both ways, and leave it where the score is best."""
-    home = np.flatnonzero(order == node)[0]
-    best_order, best_parents, best_scores = order.copy(), parents.copy(), scores.copy()
-    for direction in (-1, 1):
-        new_order, new_parents, new_scores = order.copy(), parents.copy(), scores.copy()
-        place = home + min(direction, 0)
-        while 0 <= place < len(order) - 1:
-            delayed, advanced = new_order[place], new_order[place + 1]
-            if required[advanced, delayed]:
-                break
-            new_order[place], new_order[place + 1] = advanced, delayed
-            # Only a variable that lost a parent, or is offered a useful one, needs a new search.
-            for position in (place, place + 1):
-                child = new_order[position]
-                if child == advanced:
-                    changed = new_parents[child, delayed]
-                    new_parents[child, delayed] = False
-                else:
-                    changed = (
-                        allowed[child, advanced]
-                        and toggled_score(score, child, new_parents[child], advanced)
-                        > new_scores[child]
-                    )
-                if changed:
-                    available = np.zeros(len(order), np.bool_)
-                    for other in new_order[:position]:
-                        available[other] = allowed[child, other]
-                    new_scores[child] = _grow_shrink(
-                        score, child, new_parents[child], available, required[child]
-                    )
-            if new_scores.sum() > best_scores.sum() + _IMPROVEMENT:
-                best_order = new_order.copy()
-                best_parents = new_parents.copy()
-                best_scores = new_scores.copy()
-            place += direction
-    for position in range(len(order)):
-        order[position], scores[position] = best_order[position], best_scores[position]
-        for other in range(len(order)):
-            parents[position, other] = best_parents[position, other]
+    home: int,
+    direction: int,
+    steps: int,
+) -> tuple[float, int]:
+    """Move the variable at `home`, in place. Returns the best gain on the way, and its steps."""
+    gain, best_gain, best_steps = 0.0, 0.0, 0
+    for step in range(steps):
+        place = home + step if direction > 0 else home - step - 1
+        delayed, advanced = order[place], order[place + 1]
+        if required[advanced, delayed]:
+            break
+        order[place], order[place + 1] = advanced, delayed
+        # Only a variable that lost a parent, or is offered a useful one, needs a new search.
+        for position in range(place, place + 2):
+            child = order[position]
+            if child == advanced:
+                changed = parents[child, delayed]
+                parents[child, delayed] = False
+            else:
+                changed = (
+                    allowed[child, advanced]
+                    and toggled_score(scorer, child, listed_parents(parents[child]), advanced)
+                    > scores[child]
+                )
+            if changed:
+                value = _grow_shrink(
+                    scorer, child, parents[child], order[:position], allowed[child], required[child]
+                )
+                gain, scores[child] = gain + value - scores[child], value
+        if gain > best_gain + _IMPROVEMENT:
+            best_gain, best_steps = gain, step + 1
+    return best_gain, best_steps

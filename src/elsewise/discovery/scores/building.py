@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import interpolate
 
+from elsewise.discovery.design import Design
+from elsewise.discovery.residuals import centred, spread_rows
 from elsewise.discovery.scores import local
-from elsewise.discovery.scores.local import Score
+from elsewise.discovery.scores.groups import group_moments, log_priors
+from elsewise.discovery.scores.local import Groups, Score
+from elsewise.discovery.scores.splines import curves
 
-_SPLINE_INTERVALS, _CURVES = 9, 8
 # In noise variances. A smaller scale expects huge weights, and so penalises moderate ones.
 _PRIOR_SCALE = 2.0
+_MIN_SHAPE_ROWS = 2000
 
 
 def edge_log_odds(variables: int) -> float:
@@ -23,14 +26,14 @@ def centred_scatter(columns: np.ndarray) -> np.ndarray:
     return centred.T @ centred
 
 
-def gaussian_score(blocks: Sequence[np.ndarray], was_set: np.ndarray) -> Score:
+def gaussian_score(blocks: Sequence[np.ndarray], design: Design) -> Score:
     """BGe. Each block is (N, k): one column for a number, contrasts for a category."""
     widths = np.array([block.shape[1] for block in blocks])
-    return _regression_score(local.GAUSSIAN, blocks, widths, was_set)
+    return _regression_score(local.GAUSSIAN, blocks, widths, design)
 
 
 def equal_variance_score(values: np.ndarray, was_set: np.ndarray) -> Score:
-    score = gaussian_score(list(values.T[:, :, None]), was_set)
+    score = gaussian_score(list(values.T[:, :, None]), Design.pooled(was_set))
     # The variable that is easiest to predict from those before it comes next (Chen et al. 2019).
     order: list[int] = []
     squares = degrees = 0.0
@@ -52,44 +55,81 @@ def equal_variance_score(values: np.ndarray, was_set: np.ndarray) -> Score:
     )
 
 
-def additive_score(values: np.ndarray, was_set: np.ndarray) -> Score:
+def additive_score(values: np.ndarray, design: Design) -> Score:
     """Each variable is a sum of smooth curves of its parents, plus noise of any one shape."""
     blocks = [np.column_stack([column, curves(column)]) for column in values.T]
-    score = _regression_score(local.ADDITIVE, blocks, np.ones(len(blocks), np.int64), was_set)
+    score = _regression_score(local.ADDITIVE, blocks, np.ones(len(blocks), np.int64), design)
     for start, end in zip(score.starts, score.starts[1:], strict=False):
         # The rougher the curve, the smaller its expected weight.
         score.prior[start + 1 : end] = score.prior[start] * np.arange(1, end - start) ** 2
     return score._replace(
         columns=np.ascontiguousarray(np.hstack(blocks).T, np.float32),
-        counts=np.ascontiguousarray(~was_set.T, np.float32),
+        group_of=np.ascontiguousarray(np.where(design.left_out.T, -1, design.group), np.int32),
     )
 
 
-def multinomial_score(codes: np.ndarray, was_set: np.ndarray) -> Score:
+def multinomial_score(codes: np.ndarray, design: Design) -> Score:
     variables = codes.shape[1]
-    distinct, row = np.unique(codes, axis=0, return_inverse=True)
-    counts = [np.bincount(row.ravel(), ~is_set, len(distinct)) for is_set in was_set.T]
+    # Rows that are alike in all that matters are counted once.
+    keys = np.column_stack([codes, design.group, np.packbits(design.left_out, axis=1)])
+    keys = np.ascontiguousarray(keys, np.int32).view(f"V{4 * keys.shape[1]}")[:, 0]
+    _, rows, counts = np.unique(keys, return_index=True, return_counts=True)
+    group_of = np.where(design.left_out[rows].T, -1, design.group[rows])
     return Score(
         local.MULTINOMIAL,
         edge_log_odds(variables),
         np.arange(variables + 1),
         codes.max(0).astype(np.int64) + 1,
-        columns=np.ascontiguousarray(distinct.T, np.float32),
-        counts=np.array(counts, np.float32),
+        columns=np.ascontiguousarray(codes[rows].T, np.float32),
+        counts=counts.astype(float),
+        group_of=np.ascontiguousarray(group_of, np.int32),
+        groups=Groups(log_priors(design, has_tables=True)),
     )
+
+
+def tempered(score: Score, power: float) -> Score:
+    """As if only that share of the rows had given the same moments."""
+    groups = score.groups._replace(
+        rows=1 + power * (score.groups.rows - 1), scatter=power * score.groups.scatter
+    )
+    score = score._replace(
+        scatter=power * score.scatter, degrees=power * score.degrees, groups=groups, power=power
+    )
+    if score.likelihood != local.ADDITIVE:
+        return score
+    # The noise's shape is read from the rows, and needs no more of them than it counts for.
+    total = score.columns.shape[1]
+    rows = spread_rows(total, max(_MIN_SHAPE_ROWS, int(power * total)))
+    return score._replace(
+        columns=np.ascontiguousarray(score.columns[:, rows]),
+        group_of=np.ascontiguousarray(score.group_of[:, rows]),
+        power=power * total / len(rows),
+    )
+
+
+def for_a_quick_search(score: Score) -> Score:
+    """The additive score reads its rows for every family, so a first search counts only some."""
+    if score.likelihood != local.ADDITIVE:
+        return score
+    return tempered(score, min(1.0, _MIN_SHAPE_ROWS / score.columns.shape[1]))
 
 
 def _regression_score(
-    likelihood: int, blocks: Sequence[np.ndarray], widths: np.ndarray, was_set: np.ndarray
+    likelihood: int, blocks: Sequence[np.ndarray], widths: np.ndarray, design: Design
 ) -> Score:
     columns, starts = np.hstack(blocks), np.cumsum([0, *(block.shape[1] for block in blocks)])
+    is_apart = design.left_out | design.is_target[design.group]
+    if design.count == 1:
+        is_apart = design.left_out
     # Variables that were set in the same rows share one scatter matrix.
     numbers: dict[bytes, int] = {}
-    scatter_of = np.array(
-        [numbers.setdefault(is_set.tobytes(), len(numbers)) for is_set in was_set.T]
-    )
-    scatter = np.stack([centred_scatter(columns[~np.frombuffer(key, bool)]) for key in numbers])
-    degrees = np.maximum((~was_set).sum(0) - 1.0, 0)
+    scatter_of = np.array([numbers.setdefault(rows.tobytes(), len(numbers)) for rows in is_apart.T])
+    scatter, degrees = np.zeros((len(numbers), *2 * columns.shape[1:])), np.zeros(len(numbers))
+    for key, number in numbers.items():
+        rows = ~np.frombuffer(key, bool)
+        within = centred(columns[rows], design.group[rows])
+        scatter[number] = within.T @ within
+        degrees[number] = rows.sum() - np.count_nonzero(np.bincount(design.group[rows]))
     score = Score(
         likelihood,
         edge_log_odds(len(blocks)),
@@ -97,10 +137,13 @@ def _regression_score(
         widths,
         scatter,
         scatter_of,
-        degrees,
+        degrees[scatter_of],
         columns.var(0),
     )
-    return with_residual_prior(score)
+    score = with_residual_prior(score)
+    if design.count == 1:
+        return score
+    return score._replace(scatter=scatter[:0].copy(), groups=group_moments(columns, design, score))
 
 
 def with_residual_prior(score: Score) -> Score:
@@ -126,25 +169,3 @@ def _residual_squares(score: Score, child: int, given: list[int]) -> float:
     cross = scatter[given, child]
     slopes = np.linalg.lstsq(scatter[np.ix_(given, given)], cross, rcond=None)[0]
     return scatter[child, child] - cross @ slopes
-
-
-def curves(column: np.ndarray) -> np.ndarray:
-    """Cubic splines of unit variance, orthogonal to a straight line, smoothest first."""
-    shares = np.linspace(0, 1, _SPLINE_INTERVALS + 1)
-    # Knots follow the rows, but not so closely that the tails go without.
-    evenly_spaced = np.interp(shares, [0, 1], np.quantile(column, [0.002, 0.998]))
-    knots = 0.7 * np.quantile(column, shares) + 0.3 * evenly_spaced
-    knots[[0, -1]] = column.min(), column.max()
-    knots = np.pad(np.unique(knots), 3, mode="edge")
-    splines = interpolate.BSpline(knots, np.eye(len(knots) - 4), 3)
-    basis, bending = splines(column), splines(np.linspace(knots[0], knots[-1], 200), nu=2)
-    sizes, directions = np.linalg.eigh(basis.T @ basis / len(column))
-    whiten = directions[:, sizes > 1e-6] / np.sqrt(sizes[sizes > 1e-6])
-    line = np.linalg.qr(np.column_stack([np.ones(len(column)), column]))[0]
-    _, _, by_overlap = np.linalg.svd(line.T @ basis @ whiten)
-    # The first two directions span the line.
-    whiten = whiten @ by_overlap[2:].T
-    if not whiten.size:
-        return np.zeros((len(column), 0))
-    _, _, roughest_first = np.linalg.svd(bending @ whiten)
-    return basis @ whiten @ roughest_first[::-1][:_CURVES].T

@@ -16,6 +16,7 @@ from elsewise.discovery.samplers.sampling import sample_graphs
 from elsewise.discovery.samplers.search import random_order
 from elsewise.discovery.scores.building import with_residual_prior
 from elsewise.discovery.scores.local import GAUSSIAN, Score
+from elsewise.discovery.scores.scorer import Scorer
 from elsewise.latent.unmixing.moments import centred_by_condition, without_error
 
 _LEAST_SWELLING = 3.0
@@ -137,7 +138,8 @@ def _order(
     )
     free = Constraints.none(hidden)
     constraints = free._replace(allowed=free.allowed & ~is_root)
-    graph = sample_graphs(with_residual_prior(score), constraints, "auto", generator).best
+    scorer = Scorer.of(with_residual_prior(score))
+    graph = sample_graphs(scorer, constraints, "auto", generator).best
     return sorted(random_order(graph, generator).tolist(), key=lambda node: not is_root[node])
 
 

@@ -1,0 +1,43 @@
+"""Which experiment or batch each row is from."""
+
+import numpy as np
+import pandas as pd
+
+from elsewise.errors import InputError, check_known
+
+NO_TARGET = "none"
+"""The label of the rows without a target, where conditions are named after their targets."""
+
+
+def checked_condition(frame: pd.DataFrame, name: str) -> pd.Series:
+    """The column `name`, which must give every row a label."""
+    if not isinstance(name, str):
+        raise InputError(
+            f"condition must be the name of a column, not {type(name).__name__}. Put the labels "
+            "in the frame, and name that column."
+        )
+    check_known([name], frame.columns, "the data, but is given as condition")
+    if list(frame.columns).count(name) > 1:
+        raise InputError(f"The name {name!r} is used twice. Rename one.")
+    if blanks := int(frame[name].isna().sum()):
+        raise InputError(
+            f"The condition {name!r} is missing in {blanks:,} of {len(frame):,} rows. Give those "
+            "rows a label, such as 'control', or leave them out."
+        )
+    return frame[name]
+
+
+def distinct_rows(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number among the distinct rows of a mask, and those in order of appearance."""
+    # A further column gives even a mask without any a key.
+    packed = np.ascontiguousarray(np.packbits(np.pad(mask, ((0, 0), (0, 1))), axis=1))
+    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[numbers], mask[np.sort(firsts)]
+
+
+def conditions_from_targets(intervened: pd.DataFrame) -> pd.Series:
+    """Rows with the same targets are one condition, whose label joins them with `+`."""
+    numbers, patterns = distinct_rows(intervened.to_numpy())
+    labels = ["+".join(intervened.columns[pattern]) or NO_TARGET for pattern in patterns]
+    return pd.Series(np.array(labels, object)[numbers], intervened.index, name="condition")
