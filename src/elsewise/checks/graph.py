@@ -75,7 +75,7 @@ class _Tests:
             return {}
         residual = self.residuals[name]
         given = [parent for parent in graph.pred[name] if parent in self.features]
-        usable = np.logical_and.reduce([residual.rows, *map(self.is_present.get, given)])
+        usable = np.logical_and.reduce([residual.rows, *(self.is_present[one] for one in given)])
         # Those that are present in the same rows share one regression.
         by_rows: dict[bytes, list[str]] = {}
         for other in others:

@@ -96,7 +96,10 @@ class Design:
         """One group, in which every experiment is hard and changes nothing but its targets."""
         rows, variables = was_set.shape
         group, references = np.zeros(rows, int), np.zeros(variables, int)
-        is_target, given = np.zeros((1, variables), bool), pd.DataFrame(was_set.any(0, keepdims=True))
+        is_target, given = (
+            np.zeros((1, variables), bool),
+            pd.DataFrame(was_set.any(0, keepdims=True)),
+        )
         return cls(
             "hard",
             False,

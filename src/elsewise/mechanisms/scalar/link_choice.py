@@ -69,4 +69,4 @@ def _straightens(link: Link, value: Tensor, x: Tensor) -> bool:
     for columns in (with_intercept(linked[:, None] / linked.std().clamp(min=1e-300)), line):
         columns, y = columns * weight, value[:, None] * weight
         errors.append((y - columns @ least_squares(columns, y))[:, 0] ** 2)
-    return clearly_lower(*errors, _STANDARD_ERRORS_TO_MULTIPLY)
+    return clearly_lower(errors[0], errors[1], _STANDARD_ERRORS_TO_MULTIPLY)

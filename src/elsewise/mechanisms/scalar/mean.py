@@ -1,5 +1,6 @@
 """The mean of a value given its parents: a line, and a blend of curved forms beyond it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,8 @@ _REACH = 0.25
 _STANDARD_ERRORS_TO_BEND = 1.25
 _MIN_SHARE = 0.1
 _MAX_LEVERAGE = 0.95
+# Set so that conditional effects are covered, on the studies in docs/benchmarks.md.
+_FREEDOM_A_SEARCHED_SETTING = 4
 
 
 @dataclass
@@ -121,13 +124,17 @@ class _FormFit:
             (gram + gram.T) / 2, features.T @ left, float(y @ left), freedom, self.prior.groups
         )
         self.residual = left - self.features @ self.ridge.coefficients
-        self.leverage = line_leverage + (self.features @ self.ridge.inverse * self.features).sum(1)
+        own_leverage = (self.features @ self.ridge.inverse * self.features).sum(1)
+        self.leverage = line_leverage + own_leverage
+        # A fit's variance is in proportion to its degrees of freedom, and the search spent some.
+        searched = _FREEDOM_A_SEARCHED_SETTING * form.searched_freedom
+        self.inflation = math.sqrt(1 + searched / max(float(own_leverage.sum()), 1))
 
     def coefficients(self, moments: Tensor | None = None) -> Tensor:
         """One column, or one for each change in `moments`."""
         whitened = self.ridge.coefficients[:, None]
         if moments is not None:
-            whitened = whitened + self.ridge.inverse @ moments
+            whitened = whitened + self.inflation * self.ridge.inverse @ moments
         return self.prior.fixed[:, None] + self.prior.root @ whitened
 
 

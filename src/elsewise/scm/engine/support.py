@@ -84,8 +84,10 @@ class Support:
             support.tail_index = _tail_index(x[:, support.level_counts[:, 0] < 0], support.ranges)
         # A fit hugs its own rows, so some others stand in for new ones.
         held_out, rest = x.tensor_split([min(_ROWS, len(x) // 3)])
-        outside = cls._uncalibrated(rest, levels, seed).locate(held_out)[1] if len(held_out) else []
-        support.outside_rate = torch.tensor([(np.count_nonzero(outside) + 1) / (len(held_out) + 1)])
+        outside = 0
+        if len(held_out):
+            outside = int(cls._uncalibrated(rest, levels, seed).locate(held_out)[1].sum())
+        support.outside_rate = torch.tensor([(outside + 1) / (len(held_out) + 1)])
         return support
 
     @classmethod
