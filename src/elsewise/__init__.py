@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from elsewise.queries.effects import conditional_effects as conditional_effects
     from elsewise.queries.effects import dose_response as dose_response
     from elsewise.queries.effects import individual_effects as individual_effects
+    from elsewise.queries.identification import identify as identify
     from elsewise.queries.mediation import mediation as mediation
+    from elsewise.queries.sensitivity import sensitivity as sensitivity
     from elsewise.scm.scm import SCM as SCM
 
 # Loaded on first use, so that `elsewise --help` does not wait for PyTorch.
@@ -51,6 +53,8 @@ _HOMES = {
     "attribute_change": "queries.change",
     "individual_effects": "queries.effects",
     "mediation": "queries.mediation",
+    "identify": "queries.identification",
+    "sensitivity": "queries.sensitivity",
     "load": "loading",
     "read": "io.readers",
     "read_graph": "io.graphs",

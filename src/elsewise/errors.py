@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import unicodedata
 from collections.abc import Iterable
 
 
@@ -25,6 +26,15 @@ def listing(items: Iterable[object], limit: int = 10) -> str:
     shown = [repr(str(item)) if isinstance(item, str) else str(item) for item in items]
     rest = f" and {len(shown) - limit} more" if len(shown) > limit else ""
     return ", ".join(shown[:limit]) + rest
+
+
+def spelt_as_in(name: object, known: Iterable[str]) -> str:
+    """A variable's name as text. An accent can be stored in two ways, and this takes `known`'s."""
+    text = str(name)
+    if text.isascii() or text in (known := list(known)):
+        return text
+    composed = {unicodedata.normalize("NFC", other): other for other in known}
+    return composed.get(unicodedata.normalize("NFC", text), text)
 
 
 def unknown_name(name: object, known: Iterable[object], where: str) -> InputError:

@@ -1,4 +1,5 @@
 import networkx as nx
+import pandas as pd
 import pytest
 
 import elsewise as ew
@@ -39,7 +40,10 @@ def test_graph_files_as_people_write_them(tmp_path, name, text):
     ("name", "text", "message"),
     [
         ("a.dot", "graph { a -- b }", "not a DOT digraph"),
-        ("a.dot", "digraph { a -> b [dir=both] }", "dir=both"),
+        ("a.dot", "digraph { a -> b [arrowhead=none] }", "no definite direction"),
+        ("a.dot", "digraph { edge [dir=none]; a -> b }", "no definite direction"),
+        ("a.dot", "digraph { a -> b", "ends early"),
+        pytest.param("a.dot", "digraph " + "{" * 1000 + "a" + "}" * 1000, "nests", id="deep"),
         ("a.csv", "a,b\nb,c\n", "'cause' and 'effect'"),
         ("a.gml", "graph [", "Cannot read"),
     ],
@@ -54,3 +58,39 @@ def test_graph_text_round_trips():
     graph = as_graph('body mass, "dose, mg" -> b; b -> c, d\nalone')
     assert set(graph.pred["b"]) == {"body mass", "dose, mg"} and set(graph["b"]) == {"c", "d"}
     assert nx.utils.graphs_equal(as_graph(graph_text(graph)), graph)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a -> b -> c; c <-> b",
+        "/* note */ strict digraph { a:e -> b:w:n; c -> b [dir=back]; b -> c [dir=both] }",
+        "digraph { {edge [dir=both] b -> c} a -> b -> c; a -> c [style=invis]; rankdir=LR }",
+        "digraph { a -> { subgraph { b } }; b -> c; U [observed=no]; U -> {b c} }",
+        'dag {\nbb="0,0,1,1"\na [exposure,pos="-1.2,0.5"]\nb <- a\nb -> c\nb <-> c\n}',
+        "dag { u [latent] v [latent] a -> v -> b -> c; b <- u -> c }",
+        "digraph { 0 [label=a]; 1 [label=b]; 2 [label=c]; edge [dir=both, arrowtail=none]; "
+        "0 -> 1 -> 2; 1 -> 2 [arrowtail=normal] }",
+        'Creator "igraph"\ngraph [ directed 1 node [ id 0 name "a" ] node [ id 1 name "b" ] '
+        'node [ id 2 name "c" ] node [ id 3 name "u" observed "no" ] edge [ source 0 target 1 ] '
+        "edge [ source 1 target 2 ] edge [ source 3 target 1 ] edge [ source 3 target 2 ] ]",
+    ],
+)
+def test_one_graph_in_many_notations(source):
+    assert graph_text(as_graph(source)) == "a -> b; b -> c; b <-> c"
+
+
+@pytest.mark.parametrize("ending", ["dot", "gml", "csv"])
+def test_hidden_causes_survive_a_file(tmp_path, ending):
+    ew.write_graph(ew.SCM("a -> b; a, c <-> b").graph, tmp_path / f"graph.{ending}")
+    assert graph_text(ew.read_graph(tmp_path / f"graph.{ending}")) == "a -> b; c; a <-> b; b <-> c"
+
+
+def test_an_adjacency_table_has_causes_in_its_rows():
+    table = pd.DataFrame([[0.5, 0], [0, 0]], ["a", "b"], ["b", "a"])
+    assert list(ew.SCM(table).graph.edges) == [("a", "b")]
+
+
+def test_edges_parted_by_a_comma_warn():
+    with pytest.warns(ew.ElsewiseWarning, match="semicolon"):
+        assert ew.SCM("a -> b, c -> d").graph.number_of_edges() == 4

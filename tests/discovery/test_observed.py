@@ -245,7 +245,7 @@ def test_more_variables_than_rows():
             {"method": "exact"},
             "19 variables are too many",
         ),
-        (lambda frame: pd.DataFrame(np.zeros((9, 201))), {}, "201 variables are too many"),
+        (lambda frame: pd.DataFrame(np.zeros((9, 1001))), {}, "1001 variables are too many"),
         (None, {"method": "exakt"}, "Did you mean 'exact'"),
         (None, {"required": "x -> m -> y -> x"}, "required has a cycle"),
         (None, {"required": "x -> m", "forbidden": "x -> m"}, "x -> m is also forbidden"),

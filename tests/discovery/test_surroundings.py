@@ -20,9 +20,10 @@ from elsewise.simulate.latent import chain_problem
 PROGRAM = """
 import numpy as np
 import elsewise.discovery.observed
-from elsewise.discovery.samplers import mcmc
-sets = mcmc.ParentSets.of([np.array([1])], [np.zeros(2)])
-print(mcmc.__file__, mcmc._among(sets, 0, np.ones(2, bool)))
+from elsewise.discovery.compiling import compiled
+from elsewise.discovery.samplers import search
+parents = compiled(search.listed_parents.py_func)(np.array([False, True]))
+print(search.__file__, parents[0])
 """
 
 
@@ -41,7 +42,7 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
         "NUMBA_CACHE_DIR": "",
     }
     output = subprocess.check_output([sys.executable, "-c", PROGRAM], env=environment, text=True)
-    assert output == f"{package / 'discovery/samplers/mcmc.py'} 1\n"
+    assert output == f"{package / 'discovery/samplers/search.py'} 1\n"
 
 
 @contextmanager

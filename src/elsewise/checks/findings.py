@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 FIT, INDEPENDENCE, INVARIANCE = "fit", "independence", "invariance"
 COMPOSITION, REVERSIBILITY, EFFECTIVENESS = "composition", "reversibility", "effectiveness"
+HIDDEN_CAUSE = "hidden cause"
 PASSED, FLAGGED, UNTESTED = "passed", "flagged", "untested"
 
 FALSE_ALARMS = 0.01

@@ -20,6 +20,7 @@ from elsewise.checks.findings import (
 )
 from elsewise.checks.residuals import MIN_ROWS, Residual
 from elsewise.errors import listing
+from elsewise.graphs.hidden_causes import with_hidden_nodes
 from elsewise.scm.engine.worlds import World
 
 # A weaker dependence explains under 0.25% of the noise's variance.
@@ -50,10 +51,17 @@ def graph_findings(
 class _Tests:
     def __init__(self, graph: nx.DiGraph, residuals: Mapping[str, Residual], seen: World) -> None:
         self.graph, self.residuals = graph, residuals
-        self.others = {}
+        self.others, full = {}, with_hidden_nodes(graph)
         for name in residuals:
             related = {name, *graph.pred[name], *nx.descendants(graph, name)}
             self.others[name] = [other for other in residuals if other not in related]
+            if len(full.pred[name]) > len(graph.pred[name]):
+                given = set(graph.pred[name])
+                self.others[name] = [
+                    other
+                    for other in self.others[name]
+                    if nx.is_d_separator(full, name, other, given)
+                ]
         self.count = sum(map(len, self.others.values()))
         self.is_present, self.features = {}, {}
         for name, residual in residuals.items():
@@ -125,7 +133,8 @@ def _missing_edge(
         edge += f" (or {name} -> {other})"
     message = (
         f"{name!r} depends on {other!r}{condition} ({chance}), which the graph rules out. Add the "
-        f"edge {edge}, or a common cause of the two, and fit again."
+        f"edge {edge}, or a common cause of the two ({other} <-> {name} if it is hidden), and fit "
+        "again."
     )
     if arrays := [parent for parent in given if parent not in tests.residuals]:
         message += f" If neither can be, train longer: its mechanism misreads {listing(arrays)}."

@@ -42,12 +42,12 @@ def fit_findings(residuals: Mapping[str, Residual]) -> Iterator[Finding]:
             yield _distribution_finding(name, residual, tests=len(residuals))
 
 
-def parent_findings(residuals: Mapping[str, Residual]) -> Iterator[Finding]:
+def parent_findings(residuals: Mapping[str, Residual], skipped: set[str]) -> Iterator[Finding]:
     """Whether each mechanism takes in all of its parents' effect."""
     children = {
         name: residual
         for name, residual in residuals.items()
-        if residuals.keys() & residual.parents.keys()
+        if residuals.keys() & residual.parents.keys() and name not in skipped
     }
     for name, residual in children.items():
         subject = f"{name} and its parents"

@@ -10,12 +10,14 @@ import torch
 
 from elsewise.checks.findings import FLAGGED, Finding
 from elsewise.checks.graph import graph_findings
+from elsewise.checks.hidden_causes import hidden_cause_findings
 from elsewise.checks.images import check_array
 from elsewise.checks.noise import fit_findings, invariance_findings, parent_findings
 from elsewise.checks.residuals import residuals_of
 from elsewise.data.dataset import Data, Dataset
 from elsewise.data.kinds import Kind
 from elsewise.diagnostics import Diagnostics, TrainingRowsWarning, recording, warn
+from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.randomness import numpy_generator, torch_generator
 from elsewise.scm.engine.batch import observed_world
 from elsewise.scm.engine.query import Query
@@ -131,14 +133,18 @@ def _checked(model: CausalModel, data: Dataset, seed: int) -> Report:
     limit = min(_MAX_ROWS, _MAX_ARRAY_VALUES // sum(kind.size for kind in kinds.values()))
     if len(data) > limit:
         data = data[np.sort(numpy_generator(seed).choice(len(data), limit, replace=False))]
-    rows = model.with_readings(data)
+    rows, graph = model.with_readings(data), model.state.graphs[0]
     seen, query = observed_world(rows, kinds), Query.about(model.state, rows, 1, seed, impute=False)
     with torch.no_grad():
         residuals = residuals_of(model, query, seen, generator)
         findings = [
             *fit_findings(residuals),
-            *graph_findings(model.graph, residuals, seen),
-            *parent_findings(residuals),
+            *graph_findings(graph, residuals, seen),
+            *hidden_cause_findings(graph, kinds, seen),
+            # A hidden cause ties a noise to the parents even in a right model.
+            *parent_findings(
+                residuals, {name for pair in confounded_pairs(graph) for name in pair}
+            ),
             *invariance_findings(residuals, seen),
         ]
     examples = {}
@@ -153,7 +159,7 @@ def _checked(model: CausalModel, data: Dataset, seed: int) -> Report:
         pd.DataFrame(findings, columns=Finding._fields),
         _assumptions(model),
         overlap > 0,
-        model.graph,
+        graph.copy(),
         kinds,
         observed,
         _sampled_codes(query, list(observed)),
@@ -179,8 +185,8 @@ def _assumptions(model: CausalModel) -> list[str]:
     assumptions = [
         "Each edge points the right way. A reversed edge between neighbours generally fits as "
         "well, and passes these checks.",
-        "No hidden variable causes two neighbours. Such confounding is absorbed into the edge "
-        "between them, and passes too.",
+        "No hidden variable causes two neighbours, unless the graph says so. Such confounding is "
+        "absorbed into the edge between them, and passes too unless experiments set both.",
         "Setting a variable changes nothing else directly, and the cases asked about are like "
         "those fitted on.",
     ]
@@ -188,6 +194,11 @@ def _assumptions(model: CausalModel) -> list[str]:
         assumptions.append(
             "A case keeps its rank: had a variable's parents been different, the case would sit "
             "at the same quantile of it."
+        )
+    if model.state.copula is not None:
+        assumptions.append(
+            "Noises that share a hidden cause are jointly normal, and each instrument acts on the "
+            "outcome only through the treatment."
         )
     if any(not kind.is_ordered for kind in kinds):
         assumptions.append(

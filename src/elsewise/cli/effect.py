@@ -1,7 +1,8 @@
 """`elsewise effect`: the average effect of a change, over the rows of a file."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -33,6 +34,9 @@ def effect(
     by: Annotated[str | None, typer.Option(help="A column to give the effect along.")] = None,
     event: Annotated[str | None, typer.Option(help="The outcome's label to count.")] = None,
     estimator: Annotated[str, typer.Option(help="auto, doubly-robust or model.")] = "auto",
+    sensitivity: Annotated[
+        bool, typer.Option("--sensitivity", help="Give it against the strength of a hidden cause.")
+    ] = False,
     level: Annotated[float, typer.Option(help="Of the intervals.")] = 0.9,
     out: Annotated[
         Path | None, typer.Option(help="A .csv or .tsv table, or a .png, .svg or .pdf plot.")
@@ -46,6 +50,8 @@ def effect(
     """
     check_model(model)
     check_data(data)
+    if sensitivity and (by is not None or estimator != "auto"):
+        raise InputError("--sensitivity takes no --by or --estimator.")
     if out is not None:
         if out.suffix.lower() not in (*_TABLES, *_PICTURES):
             raise InputError(f"--out must end in .csv, .tsv, .png, .svg or .pdf, unlike {out}.")
@@ -57,17 +63,18 @@ def effect(
 
     fitted = load_model(model, device)
     check_known([outcome], fitted.kinds, "the graph")
-    answer = ew.effect(
+    question: Any = (
+        ew.sensitivity if sensitivity else partial(ew.effect, by=by, estimator=estimator)
+    )
+    answer = question(
         fitted,
         data_options.cases_for(fitted, data),
         outcome,
         parse_settings(do, fitted.kinds),
         parse_settings(versus or (), fitted.kinds, "--versus"),
-        by=by,
         event=None if event is None else parse_value(event, fitted.kinds[outcome], "--event"),
         level=level,
         seed=seed,
-        estimator=estimator,
     )
     if out is None:
         print_result(answer)
@@ -76,5 +83,10 @@ def effect(
         with replacing(out) as file:
             answer.plot().savefig(file, format=suffix[1:])
     else:
-        write_table(answer.table.reset_index(names=by or "group", allow_duplicates=True), out)
+        write_table(
+            answer.table.reset_index(
+                names=answer.table.index.name or "group", allow_duplicates=True
+            ),
+            out,
+        )
     print_result(answer, out)

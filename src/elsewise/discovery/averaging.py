@@ -29,7 +29,7 @@ _MAX_MISFIT_NATS = 150.0
 _TRUST_IN_SHAPE = 0.5
 # With fewer rows, the residuals cannot show a misfit that is large enough to turn an edge round.
 _ROWS_TO_CHECK_SHAPE = 400
-_LEAST_DOUBT, _IDEAL_SHARE = 0.1, 0.25
+_LEAST_DOUBT, _IDEAL_SHARE, _BLIND_SHARE = 0.1, 0.25, 0.25
 _CLIMB = 1e9
 
 
@@ -77,6 +77,10 @@ def averaged_posterior(
     analyses = [(1.0, choice.score)]
     if choice.misfit and choice.score.has_conditions and not choice.is_curved:
         analyses = _readings_of_the_conditions(choice)
+    elif choice.misfit and choice.is_curved:
+        # Wrong curves add other edges than wrong lines do.
+        lines = build_score(local.GAUSSIAN, columns, ~columns.is_discrete)
+        analyses = [(0.5, choice.score), (0.5, lines)]
     parts = []
     for share, score in analyses:
         scorer = Scorer.of(building.tempered(score, power))
@@ -99,11 +103,12 @@ def _has_telling_noise(choice: Choice) -> bool:
 
 
 def _readings_of_the_conditions(choice: Choice) -> list[tuple[float, Score]]:
-    """The score, and two that take the targets at their word; with the share that each gets.
+    """The score, and three other analyses; with the share that each gets.
 
     The score finds directions from what stays the same between conditions, so it is believed as
     far as variances and slopes do stay the same. The second only centres each condition. The third
-    takes the experiments as ideal, and so keeps the edges that show only between conditions.
+    takes the experiments as ideal, and so keeps the edges that show only between conditions. The
+    fourth ignores the targets, as experiments that change so much else may also have missed them.
     """
     design, blocks = choice.columns.design, choice.regressions.blocks
     may_change = ~design.is_target.T & ~design.is_reference & (design.rows_for > 0)
@@ -111,14 +116,16 @@ def _readings_of_the_conditions(choice: Choice) -> list[tuple[float, Score]]:
     doubt = float(np.clip(differs[may_change].sum() / max(may_change.sum(), 1), _LEAST_DOUBT, 0.9))
     is_cut = design.left_out | (design.was_set & (design.interventions != "soft"))
     as_given = Design.pooled(is_cut)
-    within = building.gaussian_score([centred(block, design.group) for block in blocks], as_given)
+    deviations = [centred(block, design.group) for block in blocks]
+    within = building.gaussian_score(deviations, as_given)
     if not is_cut.any():
         return [(1 - doubt, choice.score), (doubt, within)]
     ideal = building.gaussian_score(blocks, as_given)
     return [
         (1 - doubt, choice.score),
-        (doubt * (1 - _IDEAL_SHARE), within),
+        (doubt * (1 - _IDEAL_SHARE - _BLIND_SHARE), within),
         (doubt * _IDEAL_SHARE, ideal),
+        (doubt * _BLIND_SHARE, building.gaussian_score(deviations, Design.pooled(design.left_out))),
     ]
 
 

@@ -7,6 +7,7 @@ import networkx as nx
 import numpy as np
 
 from elsewise.errors import InputError, check_known
+from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.graphs.order import check_acyclic
 from elsewise.graphs.text import parse_graph
 
@@ -34,6 +35,8 @@ class Constraints(NamedTuple):
         graphs = {"required": parse_graph(required), "forbidden": parse_graph(forbidden)}
         for option, graph in graphs.items():
             check_known(graph, names, f"the data, but is in {option}")
+            if confounded_pairs(graph):
+                raise InputError(f"{option} takes directed edges only. Leave <-> out of it.")
             graph.add_nodes_from(names)
         check_acyclic(graphs["required"], "required")
         must = nx.to_numpy_array(graphs["required"], names) > 0

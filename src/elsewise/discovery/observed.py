@@ -1,6 +1,7 @@
 """`discover`: a posterior over graphs of observed variables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from elsewise.discovery.constraints import Constraints, Edges
 from elsewise.discovery.contradictions import SURE, warn_of_failed_experiments, warn_of_flips
 from elsewise.discovery.design import INTERVENTIONS
 from elsewise.discovery.directions import BASES, direction_bases
+from elsewise.discovery.hidden_causes import Experiments
 from elsewise.discovery.posterior import GraphPosterior
 from elsewise.discovery.samplers.sampling import (
     MAX_VARIABLES,
@@ -36,6 +38,7 @@ from elsewise.discovery.weights import Weights, posterior_weights
 from elsewise.errors import InputError, check_known, listing
 from elsewise.randomness import numpy_generator
 
+_MAX_ROUNDS = 4
 _LIMITS = {**MAX_VARIABLES, "auto": MAX_VARIABLES["mcmc"], "bcd-nets": 64}
 
 
@@ -108,7 +111,9 @@ def discover(
             found = _by_plain_lines(columns, constraints, method, equal_variances, seed)
         else:
             choice = choose_score(columns, score, may_rank, constraints, generator)
-            averaged = averaged_posterior(choice, score == "auto", constraints, method, generator)
+            choice, averaged = _without_refuted_edges(
+                choice, score == "auto", constraints, method, generator
+            )
             found = _examined(choice, averaged, constraints, generator)
         warn_of_limits(found.graphs, columns.names)
     return GraphPosterior(
@@ -133,6 +138,51 @@ class _Found(NamedTuple):
     bases: np.ndarray
     targets: pd.DataFrame
     power: float = 1.0
+
+
+def _without_refuted_edges(
+    choice: Choice,
+    may_use_shape: bool,
+    constraints: Constraints,
+    method: str,
+    generator: np.random.Generator,
+) -> tuple[Choice, Averaged]:
+    """A score explains a hidden cause by edges. Once one is refuted, experiments decide."""
+    averaged = averaged_posterior(choice, may_use_shape, constraints, method, generator)
+    columns, design = choice.columns, choice.columns.design
+    if choice.is_curved or columns.is_category.any() or not design.was_set.any():
+        return choice, averaged
+    experiments = Experiments(
+        np.hstack(columns.blocks(choice.ranked)), design.was_set, design.group
+    )
+    is_free = ~constraints.required
+    likely = (averaged.graphs.probabilities > 0.5) & is_free
+    if not experiments.refuted_edges(likely, averaged.graphs.best).any():
+        return choice, averaged
+    refuted = unmoved = experiments.unmoved()
+    for _ in range(_MAX_ROUNDS):
+        constraints = constraints._replace(allowed=constraints.allowed & ~(refuted & is_free))
+        choice = replace(choice, graph=choice.graph & constraints.allowed)
+        averaged = averaged_posterior(choice, may_use_shape, constraints, method, generator)
+        likely, refuted = averaged.graphs.probabilities > 0.5, np.zeros_like(refuted)
+        for effect in np.flatnonzero(likely.any(0)).tolist():
+            parents = np.flatnonzero(likely[:, effect])
+            refuted[experiments.unconfirmed_parents(effect, parents), effect] = True
+        if not (refuted & is_free).any():
+            break
+    pairs = [
+        [columns.names[first], columns.names[second]]
+        for first, second in np.argwhere(np.triu(unmoved & unmoved.T)).tolist()
+        if experiments.share_a_cause(first, second, averaged.graphs.best)
+    ]
+    if pairs:
+        shown = listing(map(" <-> ".join, pairs))
+        message = (
+            f"A hidden cause is likely at {shown}: the two move together, but setting either "
+            "leaves the other unmoved. They get no edge. Add the <-> to the graph that you fit."
+        )
+        warn(AssumptionWarning(message, dict.fromkeys(name for pair in pairs for name in pair)))
+    return choice, averaged
 
 
 def _examined(

@@ -7,7 +7,9 @@ from typing import Any
 
 import networkx as nx
 
-from elsewise.errors import InputError
+from elsewise.diagnostics import DataWarning, warn
+from elsewise.errors import InputError, listing
+from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs
 from elsewise.graphs.order import causal_order
 
 EXAMPLE = "such as 'a -> b; a, b -> c'"
@@ -26,7 +28,8 @@ def parse_graph(source: Any) -> nx.DiGraph:
             graph.add_edge(*map(str, edge))
         return graph
     for statement in filter(None, _split(source, r"[;\n]")):
-        groups = [_split(group, ",") for group in _split(statement, "->|→")]
+        parts = _split(statement, "(<->|↔|->|→)")
+        groups, arrows = [_split(group, ",") for group in parts[::2]], parts[1::2]
         if any(
             not name or re.match(r'(?!").*(<-|--|=>|-$)', name)
             for group in groups
@@ -37,14 +40,24 @@ def parse_graph(source: Any) -> nx.DiGraph:
             )
         groups = [[name.strip('"') for name in group] for group in groups]
         graph.add_nodes_from(name for group in groups for name in group)
-        for causes, effects in pairwise(groups):
-            graph.add_edges_from(product(causes, effects))
+        for (causes, effects), arrow in zip(pairwise(groups), arrows, strict=True):
+            if arrow in ("->", "→"):
+                graph.add_edges_from(product(causes, effects))
+            else:
+                add_confounded(graph, product(causes, effects))
+        if middle := next((group for group in groups[1:-1] if len(group) > 1), None):
+            message = (
+                f"In {statement!r}, each of {listing(middle)} is joined to both sides. If you "
+                "meant separate edges, part them with a semicolon. If not, write it as two "
+                "statements."
+            )
+            warn(DataWarning(message, middle))
     return graph
 
 
 def graph_text(graph: nx.DiGraph) -> str:
     def quoted(name: str) -> str:
-        return f'"{name}"' if re.search(r"[,;\n→]|->|<-|--|=>|-$|^\s|\s$", name) else name
+        return f'"{name}"' if re.search(r"[,;\n→↔]|->|<-|--|=>|-$|^\s|\s$", name) else name
 
     statements = []
     for name in causal_order(graph):
@@ -52,6 +65,7 @@ def graph_text(graph: nx.DiGraph) -> str:
             statements.append(f"{', '.join(map(quoted, causes))} -> {quoted(name)}")
         elif not graph.out_degree(name):
             statements.append(quoted(name))
+    statements += [" <-> ".join(map(quoted, pair)) for pair in confounded_pairs(graph)]
     return "; ".join(statements)
 
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from elsewise.errors import InputError
 
-GRAPH_ENDINGS = (".dot", ".gv", ".gml", ".csv", ".tsv")
+GRAPH_ENDINGS = (".dot", ".gv", ".gml", ".dagitty", ".csv", ".tsv")
 
 
 def check_exists(path: Path) -> None:

@@ -1,22 +1,24 @@
 """Causal graphs from text, edge lists and files."""
 
 from collections.abc import Iterable
-from itertools import product
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import networkx as nx
+import numpy as np
 import pandas as pd
 
 from elsewise.errors import InputError
-from elsewise.extras import require
+from elsewise.graphs.dot import dot_text, is_dot, parse_dot
+from elsewise.graphs.gml import gml_text, is_gml, parse_gml
+from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs
 from elsewise.graphs.order import check_acyclic
 from elsewise.graphs.text import EXAMPLE, parse_graph
 from elsewise.io.files import GRAPH_ENDINGS, write_atomically
 from elsewise.io.readers import reading
 from elsewise.io.tables import read_table, write_table
 
-GraphLike: TypeAlias = str | Path | nx.DiGraph | Iterable[tuple[str, str]]
+GraphLike: TypeAlias = str | Path | nx.DiGraph | pd.DataFrame | Iterable[tuple[str, str]]
 
 
 def as_graph(source: GraphLike) -> nx.DiGraph:
@@ -25,12 +27,27 @@ def as_graph(source: GraphLike) -> nx.DiGraph:
         isinstance(source, str) and source.lower().endswith(GRAPH_ENDINGS)
     ):
         return read_graph(source)
+    if isinstance(source, pd.DataFrame):
+        source = _from_adjacency(source)
     if isinstance(source, nx.Graph):
         if not source.is_directed():
             raise InputError(
                 "The graph is undirected. Give a networkx.DiGraph, from cause to effect."
             )
         graph = nx.relabel_nodes(nx.DiGraph(source), str)
+    elif isinstance(source, str) and is_dot(source):
+        graph = parse_dot(source)
+    elif isinstance(source, str) and is_gml(source):
+        graph = parse_gml(source)
+    elif (
+        isinstance(source, np.ndarray)
+        and source.shape == 2 * source.shape[:1]
+        and np.isin(source, (0, 1)).all()
+    ):
+        raise InputError(
+            "A bare matrix does not name its variables. Give a DataFrame whose rows are the "
+            "causes and whose columns are the effects."
+        )
     else:
         graph = parse_graph(source)
     if not graph:
@@ -43,25 +60,24 @@ def read_graph(path: str | Path) -> nx.DiGraph:
     """Read a causal graph from a file.
 
     Args:
-        path: A DOT (.dot, .gv) or GML (.gml) file, or a table of edges (.csv, .tsv) with the
-            columns `cause` and `effect`.
+        path: A DOT (.dot, .gv), DAGitty (.dagitty) or GML (.gml) file, or a table of edges (.csv,
+            .tsv) with the columns `cause` and `effect`.
 
     Returns:
         An acyclic graph. Its edges keep any `probability` and `weight` that the file gives.
+        Hidden causes are no edges of it, but it remembers them.
 
     >>> pd.DataFrame({"cause": ["age"], "effect": ["dose"]}).to_csv("graph.csv", index=False)
     >>> list(ew.read_graph("graph.csv").edges)
     [('age', 'dose')]
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     ending = _checked_ending(path)
     with reading(path):
-        if ending == ".gml":
-            try:
-                return as_graph(nx.read_gml(path))
-            except nx.NetworkXError as error:
-                raise ValueError(error) from error
-        return as_graph(_read_dot(path) if ending in (".dot", ".gv") else _read_edges(path))
+        if ending in (".csv", ".tsv"):
+            return as_graph(_read_edges(path))
+        parse = parse_gml if ending == ".gml" else parse_dot
+        return as_graph(parse(path.read_text(encoding="utf-8-sig")))
 
 
 def write_graph(graph: nx.DiGraph, path: str | Path) -> None:
@@ -75,24 +91,18 @@ def write_graph(graph: nx.DiGraph, path: str | Path) -> None:
     >>> sorted(ew.read_graph("graph.gml").predecessors("pressure"))
     ['age', 'dose', 'treated']
     """
-    path, graph = Path(path), as_graph(graph)
+    path, graph = Path(path).expanduser(), as_graph(graph)
     ending = _checked_ending(path)
-    if ending == ".gml":
-        write_atomically(path, "\n".join([*nx.generate_gml(graph), ""]).encode())
-    elif ending in (".dot", ".gv"):
-        lines = [f"  {_dot_name(name)};" for name in graph]
-        for cause, effect, attributes in graph.edges(data=True):
-            listed = ", ".join(
-                f"{key}={_dot_name(str(value))}" for key, value in attributes.items()
-            )
-            edge = f"  {_dot_name(cause)} -> {_dot_name(effect)}"
-            lines.append(f"{edge} [{listed}];" if listed else f"{edge};")
-        write_atomically(path, "\n".join(["digraph {", *lines, "}", ""]).encode())
+    if ending == ".dagitty":
+        raise InputError("DAGitty files can be read, but not written. End the name in .dot.")
+    if ending not in (".csv", ".tsv"):
+        write_atomically(path, (gml_text if ending == ".gml" else dot_text)(graph).encode())
     else:
         rows = [
             {"cause": cause, "effect": effect, **rest}
             for cause, effect, rest in graph.edges(data=True)
         ]
+        rows += [{"cause": a, "effect": b, "arrow": "<->"} for a, b in confounded_pairs(graph)]
         rows += [{"cause": name, "effect": None} for name in nx.isolates(graph)]
         write_table(pd.DataFrame(rows), path)
 
@@ -105,41 +115,20 @@ def _checked_ending(path: Path) -> str:
     return path.suffix.lower()
 
 
-def _dot_name(name: str) -> str:
-    return '"' + name.replace('"', '\\"') + '"'
-
-
-def _read_dot(path: Path) -> nx.DiGraph:
-    parsed = require("pydot", "files").graph_from_dot_data(path.read_text(encoding="utf-8-sig"))
-    if not parsed or parsed[0].get_type() != "digraph":
-        raise InputError(f"{path.name} is not a DOT digraph. It should read: digraph {{ a -> b; }}")
-    graph = nx.DiGraph()
-
-    def text(word: str) -> str:
-        return word[1:-1].replace('\\"', '"') if word.startswith('"') else word
-
-    def names(end: Any) -> list[str]:
-        return [text(end)] if isinstance(end, str) else [text(name) for name in end["nodes"]]
-
-    def add(part: Any) -> None:
-        declared = (node.get_name() for node in part.get_nodes())
-        graph.add_nodes_from(
-            text(name) for name in declared if name not in ("node", "edge", "graph")
+def _from_adjacency(table: pd.DataFrame) -> nx.DiGraph:
+    if (
+        set(table.index) != set(table.columns)
+        or table.select_dtypes(["number", bool]).shape != table.shape
+        or table.isna().any(axis=None)
+    ):
+        raise InputError(
+            "A DataFrame is read as an adjacency matrix of numbers, so its rows (the causes) and "
+            "its columns (the effects) need the same names. For a table of edges, pass "
+            "table[['cause', 'effect']].to_numpy()."
         )
-        for edge in part.get_edges():
-            given = {key: text(value) for key, value in edge.get_attributes().items()}
-            if given.get("dir", "forward") != "forward":
-                raise InputError(
-                    f"{path.name} has an edge with dir={given['dir']}. Write it as cause -> effect."
-                )
-            numbers = {key: float(given[key]) for key in ("probability", "weight") if key in given}
-            graph.add_edges_from(
-                product(names(edge.get_source()), names(edge.get_destination())), **numbers
-            )
-        for subgraph in part.get_subgraphs():
-            add(subgraph)
-
-    add(parsed[0])
+    graph = nx.DiGraph()
+    graph.add_nodes_from(table.columns)
+    graph.add_edges_from((table.index[a], table.columns[b]) for a, b in np.argwhere(table))
     return graph
 
 
@@ -154,7 +143,9 @@ def _read_edges(path: Path) -> nx.DiGraph:
     for row in table.to_dict("records"):
         present = [row[end] for end in ends if row[end]]
         graph.add_nodes_from(present)
-        if len(present) == 2:
+        if len(present) == 2 and row.get("arrow") == "<->":
+            add_confounded(graph, [present])
+        elif len(present) == 2:
             numbers = {
                 key: float(row[key].replace(",", "."))
                 for key in ("probability", "weight")

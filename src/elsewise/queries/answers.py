@@ -1,6 +1,7 @@
 """What a question returns."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar
 import pandas as pd
 
 from elsewise.diagnostics import Diagnostics, recording
+from elsewise.errors import spelt_as_in
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,10 +59,17 @@ class Answer:
 
 
 def with_diagnostics(question: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """It also spells the variables that the question names as the model does."""
+
     @functools.wraps(question)
     def asked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        given = inspect.signature(question).bind(*arguments, **options)
+        known = getattr(given.arguments["model"], "kinds", ())
+        for key in given.arguments.keys() & {"outcome", "treatment", "by"}:
+            if given.arguments[key] is not None:
+                given.arguments[key] = spelt_as_in(given.arguments[key], known)
         with recording() as diagnostics:
-            answer = question(*arguments, **options)
+            answer = question(*given.args, **given.kwargs)
         answer.diagnostics = tuple(diagnostics)
         return answer
 

@@ -14,7 +14,7 @@ from elsewise.data.rows import take
 from elsewise.errors import check_count
 from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.queries.answers import Answer, with_diagnostics
-from elsewise.queries.outcomes import Outcomes
+from elsewise.queries.outcomes import Outcomes, check_independent_noises
 from elsewise.randomness import torch_generator
 from elsewise.scm.engine.extrapolation import Extrapolation
 from elsewise.scm.engine.worlds import Individuals
@@ -67,6 +67,7 @@ def attribute(
     """
     check_count(orderings, "orderings", maximum=_MAX_ORDERINGS)
     outcomes = Outcomes(model, data, outcome, event, draws, level, seed, entries=100)
+    check_independent_noises(model, outcome, "attribute")
     query = outcomes.query
     names = [name for name in model.kinds if any(name in member for member in query.members)]
     shares = np.empty((len(outcomes.data), query.draws, len(names)))

@@ -75,7 +75,9 @@ class Effect(Answer):
         from elsewise.views.answers import answer_html
 
         title = f"{self.title} (estimator: {self.estimator})"
-        return answer_html(title, self.table, self.plot(), self.arms)
+        return answer_html(
+            title, self.table, self.plot(), {} if self.arms is None else {"The arms": self.arms}
+        )
 
 
 @with_diagnostics

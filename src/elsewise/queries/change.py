@@ -12,7 +12,7 @@ from elsewise.data.dataset import Data, Dataset
 from elsewise.errors import InputError, listing
 from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.intervals import COLUMNS, Intervals
-from elsewise.queries.outcomes import Outcomes
+from elsewise.queries.outcomes import Outcomes, check_independent_noises
 from elsewise.randomness import numpy_generator
 from elsewise.scm.engine.batch import Batch
 from elsewise.scm.engine.worlds import Equations, causes_only
@@ -65,6 +65,7 @@ def attribute_change(
     dose      -2.0 -2.0  -2.0
     """
     outcomes = Outcomes(model, before, outcome, event, None, level, seed)
+    check_independent_noises(model, outcome, "attribute_change")
     if model.state.is_mixture:
         raise InputError("attribute_change needs one graph. Fit ew.SCM(model.graph), and use that.")
     templates = causes_only(model.mechanisms, [outcome])
@@ -79,7 +80,7 @@ def attribute_change(
     def shares(pair: Sequence[Equations], orders: np.ndarray, cases: int) -> np.ndarray:
         def values(replaced: frozenset[int]) -> np.ndarray:
             mixed = {name: pair[place in replaced][name] for place, name in enumerate(names)}
-            (individuals,) = Batch.unobserved([mixed], range(cases), seed).individuals
+            (individuals,) = Batch.unobserved([mixed], range(cases), seed, None).individuals
             return outcomes.numbers(individuals.under({}).values[outcome])
 
         return _shapley(values, orders)
@@ -114,7 +115,7 @@ def _refitted(model: CausalModel, templates: Equations, data: Data, seed: int) -
     data = Dataset(data.to_frame(), intervened=data.intervened, kinds=kinds)
     has_variants = all(fitted.variants for fitted in model.state.fitted_for(list(templates)))
     count = 1 if has_variants else _REPLICATES
-    graphs = [model.graph.subgraph(templates).copy()] * count
+    graphs = [model.state.graphs[0].subgraph(templates).copy()] * count
     return fit_model(
         data,
         graphs,

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import missing_rows
+from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.mechanisms.registry import is_built_in
 from elsewise.mechanisms.variants import Integrable
@@ -68,6 +69,11 @@ def expected_outcomes(
     is_integrated = all(
         _is_integrable(member[outcome]) for member in model.state.graph_members()
     ) and not any(outcome in action for action in actions)
+    # A noise that shares a hidden cause with any but a treatment must be drawn beside that one.
+    treatments = {name for name in actions[0] if all(name in action for action in actions)}
+    pairs = confounded_pairs(model.state.graphs[0])
+    coupled = {name for pair in pairs if treatments.isdisjoint(pair) for name in pair}
+    is_integrated &= outcome not in coupled
     # Where noises are drawn anyway, a continuous outcome's own costs least as one more of them.
     is_integrated &= not is_open or model.kinds[outcome].has_labels
     count = draws or int(np.clip(_ENTRIES // len(data), _MIN_NOISES, _MAX_NOISES))
@@ -75,7 +81,7 @@ def expected_outcomes(
     outcomes = Outcomes(
         model, data, outcome, event, None, level, seed, entries, given=given, draws_a_member=count
     )
-    _share_noises(outcomes, count, seed)
+    _share_noises(outcomes, coupled, count, seed)
     members, member_of_draw = np.unique(outcomes.query.member_of_draw, return_inverse=True)
     scenarios = [outcomes.scenario(do) for do in dos]
     totals = {scenario: np.zeros((len(data), len(members))) for scenario in scenarios}
@@ -142,7 +148,7 @@ def _expectation(outcomes: Outcomes, mechanism: Mechanism, world: World) -> np.n
         return mechanism.expectation(parents, count, None if is_plain else numbers).numpy()
 
 
-def _share_noises(outcomes: Outcomes, count: int, seed: int) -> None:
+def _share_noises(outcomes: Outcomes, coupled: set[str], count: int, seed: int) -> None:
     """Make the query give a member's jth draw the jth noise, in every row and for every member."""
     query, noises = outcomes.query, dict[tuple[str, type], Tensor]()
     members = pd.Series(query.member_of_draw)
@@ -157,7 +163,7 @@ def _share_noises(outcomes: Outcomes, count: int, seed: int) -> None:
         batch = query.make_batch(rows, draws)
         for cases in batch.individuals:
             for name, mechanism in cases.equations.items():
-                if not cases.factual.usable(name).all():
+                if name not in coupled and not cases.factual.usable(name).all():
                     cases.noise.chosen[name] = partial(noise_of, name, mechanism, cases.draws)
         return batch
 

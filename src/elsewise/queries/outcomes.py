@@ -11,13 +11,14 @@ import torch
 from elsewise.data.dataset import Data, Dataset
 from elsewise.diagnostics import UncertaintyWarning, warn
 from elsewise.errors import InputError, check_count, check_known, check_level, listing
+from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.io.graphs import GraphLike
 from elsewise.mechanisms import Function
 from elsewise.queries.intervals import Intervals
 from elsewise.scm.engine.batch import Batch, array_values
 from elsewise.scm.engine.interventions import Do
 from elsewise.scm.engine.query import Query, Scenario, relevant_kinds
-from elsewise.scm.engine.worlds import Edges, World
+from elsewise.scm.engine.worlds import Edges, World, causes_only
 from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.training.multipliers import BLOCK, multipliers, unit_keys
 
@@ -174,6 +175,16 @@ class Outcomes:
         if callable(self.event):
             return f"the event in {self.name}"
         return f"P({self.name} = {self.event})"
+
+
+def check_independent_noises(model: CausalModel, outcome: str, question: str) -> None:
+    """For a question that shares the outcome out among the noises of its causes."""
+    causes = model.state.graphs[0].subgraph(causes_only(model.mechanisms, [outcome]))
+    if pairs := confounded_pairs(causes):
+        raise InputError(
+            f"{question} cannot tell whose share a hidden cause is, and the causes of {outcome!r} "
+            f"have {' <-> '.join(pairs[0])}. Ask for an effect instead."
+        )
 
 
 def described(do: Do | None) -> str:

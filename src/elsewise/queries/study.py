@@ -12,6 +12,7 @@ import torch
 from elsewise.data.dataset import Dataset
 from elsewise.diagnostics import CalibrationWarning, OverlapWarning, warn
 from elsewise.errors import listing
+from elsewise.graphs.hidden_causes import confounding, with_hidden_nodes
 from elsewise.networks.features import plain_columns
 from elsewise.queries.expectations import Expectations, after
 from elsewise.queries.intervals import Target
@@ -50,7 +51,7 @@ class Design:
         if model.state.is_mixture:
             raise NoStudy("the model averages over several graphs")
         treatment, arms = _treatment_and_arms(sides)
-        graph, later = model.graph, after(model, [treatment])
+        graph, later = model.state.graphs[0], after(model, [treatment])
         if outcome == treatment or outcome not in later:
             raise NoStudy(f"{treatment!r} is no cause of {outcome!r} in the graph")
         if by is not None and by != treatment and (by in later or by not in graph):
@@ -59,6 +60,8 @@ class Design:
         # (Henckel, Perković and Maathuis 2022).
         causes = nx.ancestors(graph, outcome) | {outcome}
         on_paths = (later & causes) - {treatment}
+        if any(confounding(graph)[name] for name in on_paths):
+            raise NoStudy("a hidden cause acts on the outcome or on the way to it")
         parents = {parent for name in on_paths for parent in graph.predecessors(name)}
         confounders = sorted(parents - later | ({by} - {treatment} if by else set()))
         if any(model.kinds[name].is_array for name in (*confounders, *on_paths)):
@@ -88,7 +91,7 @@ class Study:
         self.received = self.kind.encode(design.treatment, data[design.treatment])
         self.outcome_codes = model.kinds[outcome].encode(outcome, data[outcome])
         self.is_by_treatment = by == design.treatment
-        self.is_randomised = not model.graph.in_degree(design.treatment)
+        self.is_randomised = not with_hidden_nodes(model.state.graphs[0]).pred[design.treatment]
         blocks = {
             name: plain_columns(kind, torch.tensor(kind.encode(name, data[name]))).numpy()
             for name in design.confounders

@@ -37,14 +37,14 @@ def log_densities(state: ModelState, data: Dataset, joint: bool) -> pd.DataFrame
 
 def _by_variable(state: ModelState, seen: World) -> Tensor:
     """log meanₘ pₘ(xᵢ | parents), over the members m."""
-    columns = []
+    columns, gains = [], _of_hidden_causes(state, seen)
     for name in state.kinds:
         uses = Counter(member[name] for member in state.members)
         terms = [
             _log_prob(mechanism, seen) + math.log(count / len(state.members))
             for mechanism, count in uses.items()
         ]
-        columns.append(torch.stack(terms).logsumexp(0))
+        columns.append(torch.stack(terms).logsumexp(0) + gains.get(name, 0))
     return torch.stack(columns, 1)
 
 
@@ -59,7 +59,14 @@ def _joint(state: ModelState, seen: World) -> Tensor:
         torch.stack([terms[mechanism] for mechanism in member.values()]).sum(0)
         for member in state.members
     ]
-    return torch.stack(totals, 1).logsumexp(1, keepdim=True) - math.log(len(totals))
+    gain = sum(_of_hidden_causes(state, seen).values())
+    return (torch.stack(totals).logsumexp(0) + gain)[:, None] - math.log(len(totals))
+
+
+def _of_hidden_causes(state: ModelState, seen: World) -> dict[str, Tensor]:
+    if state.copula is None:
+        return {}
+    return state.copula.log_terms(state.members[0], seen, torch_generator(0, "log_prob"))
 
 
 def _log_prob(mechanism: Mechanism, seen: World) -> Tensor:

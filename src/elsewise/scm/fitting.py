@@ -16,6 +16,7 @@ import torch
 from elsewise.data.dataset import Dataset, warn_of_guessed_kinds
 from elsewise.data.kinds import KINDS, Kind, missing_rows
 from elsewise.data.large_arrays import row_slices
+from elsewise.data.rebuilding import named_like
 from elsewise.data.rows import Rows
 from elsewise.diagnostics import (
     MissingDataWarning,
@@ -36,6 +37,8 @@ from elsewise.mechanisms.settings import constructor_settings, to_json
 from elsewise.mechanisms.variants import Assessable, Assessment, varied
 from elsewise.progress import progress_bar
 from elsewise.randomness import derived_seed, torch_generator
+from elsewise.scm.conditions import with_conditions
+from elsewise.scm.confounding import Confounding
 from elsewise.scm.engine.support import Support
 from elsewise.scm.state import Family, Fitted, ModelState, families_of
 from elsewise.training.budget import Budget
@@ -109,15 +112,19 @@ def fit_model(
 ) -> ModelState:
     """A model with one member for each of `graphs`. All input is checked before any training."""
     with recording() as diagnostics:
+        data, graphs, conditions = with_conditions(named_like(data, graphs[0]), graphs, chosen)
         kinds = _frozen_kinds(data, causal_order(graphs[0]), chosen)
         families = [family for graph in dict.fromkeys(graphs) for family in families_of(graph)]
         plans = {family: plan(family, kinds) for family in dict.fromkeys(families)}
-        fitted = _Fit(data, kinds, plans, options).run()
+        fit = _Fit(data, graphs[0], kinds, plans, options)
+        fitted = fit.run()
         if options.budget.record.steps and not any(map(_has_networks, fitted.values())):
             message = "steps has no effect: it is for networks that make or read images or vectors."
             warn(OptionWarning(message))
     state = ModelState(kinds, list(graphs), fitted, steps_taken=options.budget.record)
     state.device, state.groups = options.workers.device, options.groups
+    state.conditions = conditions
+    state.copula = fit.confounding.copula() if fit.confounding.names else None
     if state.is_mixture:
         # Its members already hold the uncertainty, and it may have hundreds of families.
         for one in fitted.values():
@@ -131,6 +138,7 @@ class _Fit:
     def __init__(
         self,
         data: Dataset,
+        graph: nx.DiGraph,
         kinds: Mapping[str, Kind],
         plans: Mapping[Family, Plan],
         options: FitOptions,
@@ -147,7 +155,10 @@ class _Fit:
         self.assessments: dict[Family, Assessment | None] = {}
         self.spare_variants: dict[Family, list[Mechanism]] = {}
         self.firsts: dict[Family, Mechanism] = {}
+        was_set = {name: data.intervened[name].to_numpy() for name in kinds}
+        self.confounding = Confounding(graph, kinds, codes, was_set, options.seed)
         for family, (template, _) in plans.items():
+            template = self.confounding.template_for(family.name, template)
             self.firsts[family] = self._built(template, family, 0)
             self.firsts[family].check_rows(self.rows[family][:])
         self.replicates: dict[Family, list[Mechanism]] = {family: [] for family in plans}
@@ -175,11 +186,17 @@ class _Fit:
         light_budget = self.budget.part(share=len(light) / (len(light) + _HEAVY_SHARE * len(heavy)))
         with progress_bar("Fitting mechanisms") as report:
             for family in light:
+                with torch.no_grad():
+                    rows = self.confounding.rows_for(
+                        family.name, self.rows[family], self.firsts[family]
+                    )
+                self.rows[family] = rows
                 self._add_replicate(family, light_budget.part(self._label(family, 0)))
                 report(sum(map(bool, self.replicates.values())) / len(self.plans))
             clock = light_budget.part("uncertainty").clock()
             for step, family in enumerate(light):
-                if clock.share_spent(step, self.trainer.workers.of_first) < 1:
+                has_time = clock.share_spent(step, self.trainer.workers.of_first) < 1
+                if has_time or family.name in self.confounding.names:
                     self.assessments[family] = self._assessed(family, block=0)
             self._add_light_replicates(light, light_budget)
             shares = {self._label(family, member): 1.0 for family, member in heavy}
@@ -201,10 +218,17 @@ class _Fit:
     def _assessed(self, family: Family, block: int) -> Assessment | None:
         """A subclass of one of ours may answer in ways that its variants would not follow."""
         first, rows = self.firsts[family], self.rows[family].at_most(MAX_ROWS_AT_ONCE)
-        if not (is_built_in(type(first)) and isinstance(first, Assessable)):
-            return None
-        rows = replace(rows, generator=torch_generator(self.seed, family, "variants", block))
-        return first.assess(rows, torch.tensor(multipliers(self.keys[rows.positions], block)))
+        assessment = None
+        if is_built_in(type(first)) and isinstance(first, Assessable):
+            rows = replace(rows, generator=torch_generator(self.seed, family, "variants", block))
+            assessment = first.assess(rows, self._signs(rows, block))
+        if family.name not in self.confounding.names:
+            return assessment
+        rows = self.rows[family]
+        return self.confounding.assessed(family.name, rows, self._signs(rows, block), assessment)
+
+    def _signs(self, rows: Rows, block: int) -> torch.Tensor:
+        return torch.tensor(multipliers(self.keys[rows.positions], block))
 
     def _next_variant(self, family: Family, member: int) -> Mechanism:
         block, place = divmod(member - 1, BLOCK)

@@ -11,12 +11,15 @@ import torch
 from elsewise.data.dataset import Data, Dataset, as_dataset
 from elsewise.data.kinds import Kind
 from elsewise.data.large_arrays import allocate
+from elsewise.data.rebuilding import named_like
 from elsewise.diagnostics import Diagnostics, UncertaintyWarning, recording, warn
 from elsewise.errors import InputError, check_known, listing
 from elsewise.extras import require
+from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.io.graphs import GraphLike, as_graph
 from elsewise.io.model_file import Saved, write_saved
 from elsewise.mechanisms import Mechanism
+from elsewise.scm.conditions import Conditions
 from elsewise.scm.densities import log_densities
 from elsewise.scm.engine.interventions import Do, Interventions, parse_do
 from elsewise.scm.engine.query import Query, Scenario
@@ -43,11 +46,11 @@ class CausalModel:
     @property
     def graph(self) -> nx.DiGraph:
         """A copy of the graph; of an average over graphs, the best one."""
-        return self.state.graphs[0].copy()
+        return self.state.graph
 
     @property
     def kinds(self) -> dict[str, Kind]:
-        """Each variable's kind, causes first."""
+        """Each variable's kind, causes first. The condition counts as one, if there is any."""
         return dict(self.state.kinds)
 
     @property
@@ -93,7 +96,7 @@ class CausalModel:
             collector = Collector(self.state.kinds, n, draws=1)
             for batch, _, worlds in query.worlds(scenario):
                 collector.add(batch, worlds)
-        result = collector.as_dataset(Samples, query.index)
+        result = collector.as_dataset(Samples, query.index, condition=self._condition)
         result.diagnostics = tuple(diagnostics)
         return result
 
@@ -113,6 +116,7 @@ class CausalModel:
             data: The cases. A NaN cell or an absent column is inferred from the rest of its row.
             do: Name to a constant, one value a row, a function of the values that the variable
                 would otherwise take, a distribution, or None to undo an experiment's setting.
+                Name the condition to move the cases to another experiment or batch.
             draws: Gives this many consecutive rows for each input row, indexed (row, draw).
                 Without it you get the one answer, or one draw and a warning if there are many.
             seed: Seeds whatever has to be drawn.
@@ -141,7 +145,7 @@ class CausalModel:
                 drawn |= {name for name, rows in recomputed.items() if noise.is_drawn(name, rows)}
             _warn_of_chance(draws, self._sources_of_chance(query, drawn, actions))
         index = data.index if draws is None else _with_draws(data.index, draws)
-        result = collector.as_dataset(Counterfactuals, index, data.affine)
+        result = collector.as_dataset(Counterfactuals, index, data.affine, self._condition)
         result.effective_sample_size = pd.Series(query.effective_sample_size, data.index)
         result.diagnostics = tuple(diagnostics)
         return result
@@ -231,6 +235,11 @@ class CausalModel:
         >>> model.to_pyro()(rows=3)["dose"].shape
         torch.Size([3])
         """
+        if self.state.copula is not None:
+            raise InputError(
+                "A Pyro program has independent noises, so it cannot hold this model's hidden "
+                "causes. Use counterfactual and sample."
+            )
         require("pyro", "peers")
         from elsewise.scm.pyro_model import pyro_model
 
@@ -256,7 +265,18 @@ class CausalModel:
             if mechanism.parent_kinds:
                 line += f" from {', '.join(mechanism.parent_kinds)}"
             lines.append(f"{line}, {rows:,} rows" if rows else line)
+        lines += [
+            f"  {a} <-> {b}" + self._correlation(a, b) for a, b in confounded_pairs(self.graph)
+        ]
         return "\n".join(lines)
+
+    def _correlation(self, first: str, second: str) -> str:
+        copula = self.state.copula
+        assert copula is not None
+        places = sorted(map(copula.names.index, (first, second)))
+        if copula.names[places[1]] in copula.unresolved:
+            return ": a hidden cause whose strength the data cannot tell"
+        return f": their noises correlate at {copula.correlation[places[0]][places[1]]:.2f}"
 
     def _repr_html_(self) -> str | None:
         from elsewise.views.models import model_html
@@ -277,7 +297,12 @@ class CausalModel:
         return state_to_saved(self.state, type(self).__name__)
 
     def parse_do(self, do: Do | None, index: pd.Index) -> Interventions:
-        return parse_do(do, self.state.kinds, index)
+        actions, conditions = parse_do(do, self.state.kinds, index), self.state.conditions
+        return conditions.with_experiments(actions, self.kinds, index) if conditions else actions
+
+    @property
+    def _condition(self) -> str | None:
+        return self.state.conditions.name if self.state.conditions else None
 
     def with_readings(self, data: Dataset) -> Dataset:
         """With any values that the model reads directly off others."""
@@ -285,11 +310,15 @@ class CausalModel:
 
     def edges_off(self, paths: GraphLike, do: Do) -> set[tuple[str, str]]:
         chosen = as_graph(paths)
+        if confounded_pairs(chosen):
+            raise InputError("paths takes directed edges only. Leave <-> out of it.")
         edges = {edge for graph in set(self.state.graphs) for edge in graph.edges}
         check_known(chosen, self.state.kinds, "the graph")
         if absent := [" -> ".join(edge) for edge in chosen.edges if edge not in edges]:
             raise InputError(f"paths has {listing(absent)}, which is no edge of the graph.")
-        if starts := [name for name in chosen if not chosen.in_degree(name) and name not in do]:
+        if starts := [
+            name for name in chosen if not chosen.in_degree(name) and name not in map(str, do)
+        ]:
             raise InputError(
                 f"paths starts at {listing(starts)}, which do does not set. Write each path from "
                 "its start."
@@ -319,6 +348,11 @@ def checked_cases(model: object, data: Data) -> Dataset:
         )
     if not len(cases := as_dataset(data)):
         raise InputError("The data has no rows.")
+    cases, condition = named_like(cases, model.kinds), cases.condition
+    if model.state.conditions is not None:
+        return model.state.conditions.applied_to(cases)
+    if condition is not None and condition.name in (*model.kinds, model.state.groups):
+        return Conditions(str(condition.name)).applied_to(cases)
     return cases
 
 

@@ -10,6 +10,7 @@ import torch
 from elsewise.data.kinds import Kind
 from elsewise.diagnostics import FileWarning, diagnostics_from_json, diagnostics_to_json, warn
 from elsewise.errors import InputError, check_known, listing
+from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs
 from elsewise.io.model_file import Saved
 from elsewise.mechanisms import AdditiveNoise, Mechanism
 from elsewise.mechanisms.fitting import built, make_ready
@@ -29,6 +30,8 @@ from elsewise.mechanisms.settings import (
     to_json,
 )
 from elsewise.randomness import torch_generator
+from elsewise.scm.conditions import Conditions
+from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.support import Support
 from elsewise.scm.fingerprints import Fingerprints
 from elsewise.scm.fitting import checked_choices
@@ -66,6 +69,9 @@ def state_to_saved(state: ModelState, type_name: str) -> Saved:
         "families": entries,
         "graphs": [[positions[family] for family in families] for families in state.families],
         "groups": state.groups,
+        "conditions": state.conditions and asdict(state.conditions),
+        "confounded": confounded_pairs(state.graphs[0]),
+        "copula": state.copula and asdict(state.copula),
         "steps_taken": state.steps_taken and asdict(state.steps_taken),
         "diagnostics": diagnostics_to_json(state.diagnostics),
     }
@@ -113,7 +119,9 @@ def state_from_saved(
         ).reverse()
         for positions in dict.fromkeys(map(tuple, description["graphs"]))
     }
-    steps_taken = description.get("steps_taken")
+    for graph in graphs.values():
+        add_confounded(graph, description.get("confounded", ()))
+    steps_taken, conditions, copula = map(description.get, ("steps_taken", "conditions", "copula"))
     return ModelState(
         kinds,
         [graphs[tuple(positions)] for positions in description["graphs"]],
@@ -125,6 +133,8 @@ def state_from_saved(
         device,
         supports,
         groups=description.get("groups"),
+        conditions=conditions and Conditions(**conditions),
+        copula=copula and Copula(**copula),
     )
 
 

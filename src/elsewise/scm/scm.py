@@ -9,6 +9,7 @@ import networkx as nx
 from elsewise.data.dataset import Data, as_dataset
 from elsewise.data.kinds import Kind, Real
 from elsewise.errors import check_count
+from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.graphs.order import causal_order
 from elsewise.graphs.text import graph_text
 from elsewise.io.graphs import GraphLike, as_graph
@@ -33,7 +34,8 @@ class SCM(CausalModel):
 
     Args:
         graph: Text such as "a -> b; a, b -> c", (cause, effect) pairs, a `networkx.DiGraph`,
-            or the path of a DOT, GML or CSV file.
+            an adjacency DataFrame, DOT, GML or DAGitty text, or the path of a graph file. In text,
+            "a <-> b" says that the two share a hidden cause.
         mechanisms: Name to a mechanism that replaces the default for that variable's kind.
             A model made only of `Function` mechanisms needs no fitting.
 
@@ -45,12 +47,13 @@ class SCM(CausalModel):
         super().__init__()
         self._graph = as_graph(graph)
         self._chosen = checked_choices(mechanisms or {}, self._graph)
-        if all(isinstance(self._chosen.get(name), Function) for name in self._graph):
+        is_written_down = all(isinstance(self._chosen.get(name), Function) for name in self._graph)
+        if is_written_down and not confounded_pairs(self._graph):
             self._state = self._written_down()
 
     @property
     def graph(self) -> nx.DiGraph:
-        """A copy of the graph."""
+        """A copy of the graph. Its edges are the directed ones."""
         return self._graph.copy()
 
     def fit(
@@ -68,7 +71,8 @@ class SCM(CausalModel):
         """Fit each mechanism on the rows where it and its parents are present and it was not set.
 
         Args:
-            data: A Dataset or DataFrame. Columns outside the graph are ignored.
+            data: A Dataset or DataFrame. Columns outside the graph are ignored. If it has a
+                `condition`, each mechanism may differ between conditions.
             seed: Seeds every random choice. Without a time limit, it repeats exactly on one CPU.
             time_limit: A ceiling in seconds. Without one, the steps follow from the data.
             ensemble: With k > 1, counterfactuals and samples range over the fit and k − 1
@@ -102,7 +106,7 @@ class SCM(CausalModel):
 
     @classmethod
     def from_state(cls, state: ModelState) -> Self:
-        model = cls(state.graphs[0], state.members[0])
+        model = cls(state.graph, {name: state.members[0][name] for name in state.graph})
         model._state = state
         return model
 

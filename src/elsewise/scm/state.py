@@ -14,6 +14,8 @@ from elsewise.diagnostics import Diagnostics
 from elsewise.graphs.order import causal_order
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.variants import Variants, varied
+from elsewise.scm.conditions import Conditions
+from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.support import Support
 from elsewise.scm.engine.worlds import Equations, causes_only
 from elsewise.scm.fingerprints import Fingerprints
@@ -71,6 +73,8 @@ class ModelState:
     device: torch.device = CPU
     supports: dict[str, Support] = field(default_factory=dict)
     groups: str | None = field(default=None, kw_only=True)
+    conditions: Conditions | None = field(default=None, kw_only=True)
+    copula: Copula | None = field(default=None, kw_only=True)
 
     def note_training_rows(self, data: Dataset) -> None:
         for name, kind in sorted(self.kinds.items()):
@@ -82,6 +86,13 @@ class ModelState:
             if not kind.has_labels:
                 self.ranges[name] = [float(codes.min()), float(codes.max())]
         self.fingerprints = Fingerprints.of(data, self.kinds)
+
+    @property
+    def graph(self) -> nx.DiGraph:
+        """A copy of the first, as the user gave it: without the condition."""
+        graph = self.graphs[0].copy()
+        graph.remove_nodes_from([self.conditions.name] if self.conditions else [])
+        return graph
 
     @property
     def is_mixture(self) -> bool:

@@ -1,15 +1,17 @@
 """Estimates with their intervals. A table has the columns estimate, low and high."""
 
 import textwrap
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from elsewise.rendering.html import Section, fragment_html
 from elsewise.rendering.style import BLUE, GREY, literal, panels
 
-_MAX_LABELS, _ROWS_SHOWN = 30, 40
+_MAX_LABELS, _ROWS_SHOWN, _COVARIATES_SHOWN = 30, 40, 3
 
 
 def draw_answer(title: str, table: pd.DataFrame, level: float, is_curve: bool) -> Figure:
@@ -28,16 +30,34 @@ def draw_answer(title: str, table: pd.DataFrame, level: float, is_curve: bool) -
     return figure
 
 
+def draw_sensitivity(
+    title: str, table: pd.DataFrame, level: float, covariates: pd.Series
+) -> Figure:
+    """`covariates` are their strengths, largest first."""
+    figure = draw_answer(title, table, level, is_curve=True)
+    axes = figure.axes[0]
+    axes.axhline(0, color=GREY, linewidth=1)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlabel(
+        "share of the treatment's and the outcome's remaining variance that it explains"
+    )
+    for place, (name, strength) in enumerate(covariates.head(_COVARIATES_SHOWN).items()):
+        axes.axvline(strength, color=GREY, linestyle=":")
+        where = (strength, 0.04 + 0.08 * place)
+        axes.annotate(literal(f" as strong as {name}"), where, xycoords=("data", "axes fraction"))
+    return figure
+
+
 def answer_html(
-    title: str, table: pd.DataFrame, figure: Figure, arms: pd.DataFrame | None = None
+    title: str, table: pd.DataFrame, figure: Figure, more: Mapping[str, pd.DataFrame] | None = None
 ) -> str:
-    sections = [Section(title, figures=[figure], table=_head(table))]
-    if arms is not None:
-        sections.append(Section("The arms", table=_head(arms)))
+    """`more` has further tables, by their titles."""
+    sections = [Section(title, figures=[figure], table=_rows(table))]
+    sections += [Section(name, table=_rows(other)) for name, other in (more or {}).items()]
     return fragment_html(sections)
 
 
-def _head(table: pd.DataFrame) -> pd.DataFrame:
+def _rows(table: pd.DataFrame) -> pd.DataFrame:
     index_names = [name or "" for name in table.index.names]
     return table.head(_ROWS_SHOWN).reset_index(names=index_names, allow_duplicates=True)
 

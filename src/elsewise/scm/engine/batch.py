@@ -14,6 +14,7 @@ from elsewise.data.kinds import Kind
 from elsewise.data.rows import as_tensor
 from elsewise.errors import InputError, listing
 from elsewise.randomness import derived_seed, numpy_generator, torch_generator
+from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.imputation import complete
 from elsewise.scm.engine.worlds import Equations, Individuals, Noise, World, is_missing
 
@@ -62,6 +63,7 @@ class Batch:
         draws: range,
         seed: int,
         impute: bool,
+        copula: Copula | None,
     ) -> "Batch":
         """Draw j of every row uses the same member, so a draw is one coherent model."""
         individuals, sizes = [], torch.full((len(rows),), math.inf, dtype=torch.float64)
@@ -71,12 +73,14 @@ class Batch:
             generator = torch_generator(member_seed, "missing")
             factual, member_sizes = seen, sizes
             if impute:
-                factual, member_sizes = complete(equations, seen, len(places), labels, generator)
+                factual, member_sizes = complete(
+                    equations, seen, len(places), labels, generator, copula
+                )
             individuals.append(
                 Individuals(
                     equations,
                     factual,
-                    Noise(equations, factual, member_seed),
+                    Noise(equations, factual, member_seed, copula),
                     rows=torch.arange(rows.start, rows.stop).repeat(len(places)),
                     draws=draws.start + places.repeat_interleave(len(rows)),
                 )
@@ -85,7 +89,9 @@ class Batch:
         return cls(rows, draws, individuals, sizes.numpy())
 
     @classmethod
-    def unobserved(cls, members: Sequence[Equations], rows: range, seed: int) -> "Batch":
+    def unobserved(
+        cls, members: Sequence[Equations], rows: range, seed: int, copula: Copula | None
+    ) -> "Batch":
         """New individuals, in one draw whose rows are spread over the members."""
         individuals = []
         member_of_row = spread_over(len(members), len(rows), derived_seed(seed, rows.start))
@@ -94,7 +100,7 @@ class Batch:
             for name, mechanism in equations.items():
                 unseen.values[name] = _missing(mechanism.kind, len(places))
                 unseen.is_set[name] = torch.zeros(len(places), dtype=torch.bool)
-            noise = Noise(equations, unseen, derived_seed(seed, member, rows.start))
+            noise = Noise(equations, unseen, derived_seed(seed, member, rows.start), copula)
             individuals.append(
                 Individuals(equations, unseen, noise, rows.start + places, torch.zeros_like(places))
             )

@@ -17,6 +17,7 @@ from torch import Generator, Tensor
 
 from elsewise.errors import InputError, listing
 from elsewise.mechanisms.base import drawing_from
+from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.worlds import Equations, World, is_missing
 
 _MIN_PARTICLES = 512
@@ -26,7 +27,12 @@ _PRIOR_SHARE = 0.1
 
 
 def complete(
-    equations: Equations, observed: World, draws: int, labels: pd.Index, generator: Generator
+    equations: Equations,
+    observed: World,
+    draws: int,
+    labels: pd.Index,
+    generator: Generator,
+    copula: Copula | None,
 ) -> tuple[World, Tensor]:
     """`draws` copies of the rows, one after another, and each row's effective sample size.
 
@@ -49,7 +55,7 @@ def complete(
     widest = max(observed.values[name][0].numel() for name in hidden)
     for rows in todo.split(max(1, _PARTICLES_AT_ONCE // (particles * widest))):
         masks = {name: mask[rows] for name, mask in hidden.items() if mask[rows].any()}
-        sampler = _Sampler(equations, observed[rows], masks, particles, generator)
+        sampler = _Sampler(equations, observed[rows], masks, particles, generator, copula)
         values, weights = sampler.run()
         if (unexplained := ~weights.isfinite().all(1)).any():
             raise _refusal(sampler, values, unexplained, labels[rows.numpy()])
@@ -79,8 +85,9 @@ class _Sampler:
         hidden: dict[str, Tensor],
         particles: int,
         generator: Generator,
+        copula: Copula | None,
     ) -> None:
-        self.equations = equations
+        self.equations, self.copula = equations, copula
         self.observed = observed
         self.hidden = hidden
         self.particles = particles
@@ -190,7 +197,24 @@ class _Sampler:
                     rows[mask].repeat_interleave(self.particles),
                     parents,
                 ).view(-1, self.particles)
+        if self.copula is not None:
+            total += self._log_copula(self.copula, rows, normal, drawn)
         return drawn, total
+
+    def _log_copula(
+        self, copula: Copula, rows: Tensor, normal: Tensor, drawn: dict[str, Tensor]
+    ) -> Tensor:
+        """Of each particle's noises. One draw of an ambiguous noise keeps the weight unbiased."""
+        particles = World()
+        for name in self.equations:
+            particles.is_set[name] = self.observed.is_set[name][rows].repeat_interleave(
+                self.particles
+            )
+            if (value := self.observed.values[name]).ndim == 1:
+                given = value[rows].repeat_interleave(self.particles)
+                particles.values[name] = drawn[name].flatten() if name in drawn else given
+        noises = next(copula.recovered(self.equations, particles, self.generator))
+        return copula.log_density(noises).view(normal.shape[:2])
 
     def _refit(self, normal: Tensor, log_weights: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:
         # Levelling the top weights keeps the proposal from collapsing onto a few particles.

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import as_tensor
-from elsewise.errors import InputError, check_known
+from elsewise.errors import InputError, check_known, spelt_as_in
 from elsewise.mechanisms.distributions import UserDistribution, is_distribution
 
 Do = Mapping[str, Any]
@@ -80,16 +80,31 @@ class Intervention:
             )
 
 
+class DrawnFrom(Intervention):
+    """A draw among `codes`, for each entry."""
+
+    def __init__(self, name: str, kind: Kind, codes: list[float], index: pd.Index) -> None:
+        self.choices = torch.tensor(codes, dtype=torch.float64)
+        is_fixed = not self.choices.diff().any()
+        places = torch.distributions.Categorical(torch.ones(len(codes)))
+        setting = kind.decode(np.array(codes))[0] if is_fixed else places
+        super().__init__(name, kind, setting, index)
+
+    def apply(self, rows: Tensor, draws: Tensor, natural: Tensor, generator: Generator) -> Tensor:
+        return self.choices[torch.randint(len(self.choices), rows.shape, generator=generator)]
+
+
 Interventions = Mapping[str, Intervention | None]
 
 
 def parse_do(do: Do | None, kinds: Mapping[str, Kind], index: pd.Index) -> Interventions:
     if do is not None and not isinstance(do, Mapping):
         raise InputError(f"do must map names to values, such as {{'dose': 2}}, not {do!r}.")
-    check_known(do or {}, kinds, "the graph")
+    do = {spelt_as_in(name, kinds): setting for name, setting in (do or {}).items()}
+    check_known(do, kinds, "the graph")
     return {
         name: None if setting is None else Intervention(name, kinds[name], setting, index)
-        for name, setting in (do or {}).items()
+        for name, setting in do.items()
     }
 
 

@@ -13,6 +13,7 @@ from elsewise.diagnostics import ImputationWarning, warn
 from elsewise.errors import InputError, check_count, listing
 from elsewise.scm.engine.batch import Batch, array_values, batch_ranges, observed_world, spread_over
 from elsewise.scm.engine.extrapolation import Extrapolation
+from elsewise.scm.engine.identified import check_identified
 from elsewise.scm.engine.interventions import Interventions
 from elsewise.scm.engine.weak_edits import WeakEdits
 from elsewise.scm.engine.worlds import Edges, Equations, Individuals, World, causes_only
@@ -43,6 +44,7 @@ class Query:
         index: The input rows' labels.
         member_of_draw: The member that each draw of given cases uses.
         keeps_batches: Keep all of them, for a caller that has bounded its size and asks often.
+        wanted: The variables that are asked about, if not all.
         effective_sample_size: Behind each row's missing values. It is known after one pass.
     """
 
@@ -54,6 +56,7 @@ class Query:
     make_batch: Callable[[range, range], Batch]
     member_of_draw: np.ndarray = field(default_factory=lambda: np.zeros(1, int))
     keeps_batches: bool = False
+    wanted: Collection[str] | None = None
     _kept: list[Batch] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -97,13 +100,15 @@ class Query:
             part = data if len(rows) == len(data) else data[rows.start : rows.stop]
             seen = observed_world(part, kinds)
             batch = Batch.observed(
-                members, member_of_draw, seen, part.index, rows, draws, seed, impute
+                members, member_of_draw, seen, part.index, rows, draws, seed, impute, state.copula
             )
             if wanted is not None:
                 batch.individuals = [cases.leading_to(*wanted) for cases in batch.individuals]
             return batch
 
-        return cls(state, computed, data.index, draws, ranges, make_batch, member_of_draw)
+        return cls(
+            state, computed, data.index, draws, ranges, make_batch, member_of_draw, wanted=wanted
+        )
 
     @classmethod
     def about_new(cls, state: ModelState, count: int, seed: int) -> "Query":
@@ -111,7 +116,7 @@ class Query:
         check_count(count, "n", maximum=MAX_ENTRIES)
 
         def make_batch(rows: range, _: range) -> Batch:
-            return Batch.unobserved(state.members, rows, seed)
+            return Batch.unobserved(state.members, rows, seed, state.copula)
 
         ranges = batch_ranges(state.kinds, count, 1)
         return cls(state, state.members, pd.RangeIndex(count), 1, ranges, make_batch)
@@ -136,6 +141,7 @@ class Query:
         """Each batch in each scenario, one world a member. Warnings come at the end."""
         prepared: dict[Scenario, Scenario] = {}
         for scenario in scenarios:
+            self._check_identified(scenario)
             self._prepare(scenario, prepared)
         extrapolation = Extrapolation(self.state, self.index)
         weak_edits = WeakEdits()
@@ -150,6 +156,10 @@ class Query:
                 yield batch, scenario, worlds
         extrapolation.warn()
         weak_edits.warn()
+
+    def _check_identified(self, scenario: Scenario) -> None:
+        treatments = [name for name, action in scenario.actions.items() if action]
+        check_identified(self.state, treatments, self.wanted or self.state.kinds, not scenario.held)
 
     def _each_batch(self) -> Iterator[Batch]:
         batches = (self.make_batch(rows, draws) for rows, draws in self.ranges)
@@ -211,6 +221,7 @@ class Query:
 def relevant_kinds(state: ModelState, data: Dataset, wanted: Collection[str]) -> Mapping[str, Kind]:
     """An array that is no cause of what is `wanted` matters only as evidence on missing causes."""
     causes = {name for member in state.members for name in causes_only(member, wanted)}
+    causes.update(state.copula.names if state.copula else ())
     # A cause under one graph brings its causes under every other graph with it.
     if causes > set(wanted):
         return relevant_kinds(state, data, causes)

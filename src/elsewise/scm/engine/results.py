@@ -55,7 +55,11 @@ class Collector:
             self.was_set[name][batch.place] = batch.gather([world.is_set[name] for world in worlds])
 
     def as_dataset(
-        self, result_class: type[Result], index: pd.Index, affine: np.ndarray | None = None
+        self,
+        result_class: type[Result],
+        index: pd.Index,
+        affine: np.ndarray | None = None,
+        condition: str | None = None,
     ) -> Result:
         """With each row's draws one after another. `affine` is that of the cases asked about."""
         arrays, columns = {}, {}
@@ -71,7 +75,8 @@ class Collector:
         return result_class(
             frame,
             arrays=arrays,
-            intervened=was_set,
-            kinds=self.kinds,
+            intervened=was_set.drop(columns=[condition] if condition else []),
+            kinds={name: kind for name, kind in self.kinds.items() if name != condition},
+            condition=condition,
             affine=affine if has_volume else None,
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 from elsewise.data.rows import Parents, take
 from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.randomness import torch_generator
+from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.interventions import Interventions
 
 Equations = Mapping[str, Mechanism]
@@ -75,10 +76,19 @@ class Noise:
     equations: Equations
     factual: World
     seed: int
+    copula: Copula | None = None
     found: dict[str, Tensor] = field(default_factory=dict)
     chosen: dict[str, Callable[[], Tensor]] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Tensor:
+        if (
+            name not in self.found
+            and name not in self.chosen
+            and self.copula
+            and name in self.copula.names
+        ):
+            generator = torch_generator(self.seed, "hidden causes")
+            self.found = self.copula.noises(self.equations, self.factual, generator) | self.found
         if name not in self.found:
             choose = self.chosen.get(name)
             self.found[name] = choose() if choose else self._find(self.equations[name])
@@ -132,7 +142,7 @@ class Individuals:
             blank.is_set[name] = self.factual.is_set[name][entries]
             blank.values[name] = self.factual.values[name][entries]
             blank.values[name][~blank.is_set[name]] = torch.nan
-        noise = Noise(self.equations, blank, self.noise.seed, noises)
+        noise = Noise(self.equations, blank, self.noise.seed, self.noise.copula, noises)
         return Individuals(self.equations, blank, noise, self.rows[entries], self.draws[entries])
 
     def under(self, do: Interventions, reference: World | None = None, held: Edges = ()) -> World:

@@ -1,0 +1,209 @@
+"""Graphs with `<->`: against two-stage least squares, closed forms and true generators."""
+
+import warnings
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import elsewise as ew
+from elsewise.graphs.hidden_causes import add_confounded, with_hidden_nodes
+from elsewise.mechanisms import LinearGaussian
+from elsewise.simulate.confounded import ConfoundedStudy
+
+ARMS = "y", {"t": 1}, {"t": 0}
+LINEAR = dict.fromkeys("xzty", LinearGaussian())
+STUDY = ConfoundedStudy("instrument")
+
+
+def left(frame, name, given):
+    x = frame[given].assign(one=1).to_numpy(float)
+    return frame[name].to_numpy() - x @ np.linalg.lstsq(x, frame[name], rcond=None)[0]
+
+
+@pytest.fixture(scope="module")
+def linear():
+    frame = STUDY.sample(4000, 1)
+    return ew.SCM(STUDY.graph, LINEAR).fit(frame), frame
+
+
+@pytest.mark.parametrize(
+    ("graph", "route", "variables", "given"),
+    [
+        ("t -> y", "adjustment", (), ()),
+        ("a -> t, b; b, t -> y; c -> y; t <-> b", "adjustment", ("b",), ()),
+        ("t -> y; t <-> m; m <-> y", "adjustment", (), ()),
+        ("t -> m -> y; t <-> y", "front door", ("m",), ()),
+        ("x -> t, m; t -> m -> y; t <-> y", "front door", ("m",), ("x",)),
+        ("z -> t -> y; t <-> y", "instrument", ("z",), ()),
+        ("x -> z, y; z -> t -> y; t <-> y", "instrument", ("z",), ("x",)),
+        ("z <-> t; t -> y; t <-> y", "instrument", ("z",), ()),
+        ("z -> t, y; t -> y; t <-> y", None, (), ()),
+        ("t -> m -> y; t <-> m", None, (), ()),
+    ],
+)
+def test_textbook_graphs(graph, route, variables, given):
+    found = ew.identify(graph, "t", "y")
+    assert (found.route, found.variables, found.given) == (route, variables, given)
+    assert bool(found.assumption) == bool(found) and ("<->" in repr(found)) != bool(found)
+
+
+def random_graph(seed):
+    rng = np.random.default_rng(seed)
+    graph = nx.relabel_nodes(nx.DiGraph(np.triu(rng.random((6, 6)) < 0.4, 1)), "v{}".format)
+    add_confounded(graph, [rng.choice(list(graph), 2, replace=False).tolist() for _ in range(2)])
+    return graph, rng
+
+
+def test_each_route_gives_the_true_effect_in_random_linear_models():
+    routes = set()
+    for seed in range(400):
+        graph, rng = random_graph(seed)
+        if not nx.has_path(graph, "v2", "v5") or not (found := ew.identify(graph, "v2", "v5")):
+            continue
+        full = with_hidden_nodes(graph)
+        weights = nx.to_numpy_array(full, weight=None) * rng.uniform(0.5, 1.5, (len(full),) * 2)
+        total = np.linalg.inv(np.eye(len(full)) - weights)
+        # Rows whose moments are exactly the population's.
+        rows = pd.DataFrame(np.vstack([total, -total])[:, :6], columns=list(graph))
+        names, given = list(found.variables), list(found.given)
+
+        def slope(effect, cause, given, rows=rows):
+            x = left(rows, cause, given)
+            return x @ rows[effect] / (x @ x)
+
+        if found.route == "adjustment":
+            estimate = slope("v5", "v2", names)
+        elif found.route == "instrument":
+            estimate = slope("v5", *names, given) / slope("v2", *names, given)
+        else:
+            estimate = sum(
+                slope(one, "v2", given) * slope("v5", one, ["v2", *given, *set(names) - {one}])
+                for one in names
+            )
+        assert estimate == pytest.approx(total[2, 5]), (seed, found)
+        routes.add(found.route)
+    assert len(routes) == 3
+
+
+def test_it_finds_every_route_that_dowhy_does():
+    from dowhy.causal_identifier import identify_effect_auto
+
+    for seed in range(60):
+        graph, _ = random_graph(seed)
+        if not nx.has_path(graph, "v2", "v5"):
+            continue
+        full = nx.relabel_nodes(with_hidden_nodes(graph), str)
+        theirs = identify_effect_auto(full, ["v2"], ["v5"], list(graph), "nonparametric-ate")
+        ours = ew.identify(graph, "v2", "v5")
+        assert (ours.route == "adjustment") == (theirs.estimands["backdoor"] is not None)
+        assert ours or theirs.estimands["frontdoor"] is None
+
+
+def test_linear_mechanisms_give_two_stage_least_squares(linear):
+    model, frame = linear
+    z, t, y = (left(frame, name, ["x"]) for name in "zty")
+    slope = z @ y / (z @ t)
+    answer = ew.effect(model, frame, *ARMS).table.loc["all"]
+    assert answer["estimate"] == pytest.approx(slope, abs=1e-6)
+    error = np.linalg.norm(z * (y - slope * t)) / (z @ t)
+    assert answer["standard_error"] == pytest.approx(error, rel=0.25)
+
+
+def test_samples_densities_and_missing_values_follow_the_joint_normal(linear, tmp_path):
+    model, frame = linear
+    model.save(tmp_path / "model")
+    model, frame = ew.load(tmp_path / "model"), frame[list("xzty")]
+    np.testing.assert_allclose(
+        model.sample(20_000).to_frame()[list(frame)].corr(), frame.corr(), atol=0.03
+    )
+    normal = stats.multivariate_normal(frame.mean(), frame.cov())
+    np.testing.assert_allclose(
+        model.log_prob(frame[:50]).sum(axis=1), normal.logpdf(frame[:50]), atol=0.15
+    )
+    for name in "ty":
+        draws = model.counterfactual(frame[:20].drop(columns=name), {}, draws=300)[name]
+        expected = frame[name] - left(frame, name, list(frame.columns.drop(name)))
+        np.testing.assert_allclose(draws.reshape(20, -1).mean(1), expected[:20], atol=0.25)
+    assert "t <-> y: their noises correlate at 0.5" in repr(model)
+
+
+@pytest.mark.parametrize("route", ["instrument", "front door"])
+@pytest.mark.parametrize("is_binary", [False, True])
+def test_curved_effects_are_recovered_by_the_defaults(route, is_binary):
+    study = ConfoundedStudy(route, True, is_binary)
+    frame = study.sample(3000, 1)
+    frame["t"] = frame["t"].astype(bool) if is_binary else frame["t"]
+    answer = ew.effect(ew.SCM(study.graph).fit(frame), frame, *ARMS).table.loc["all"]
+    assert answer["estimate"] == pytest.approx(study.effect(), rel=0.1)
+
+
+def test_a_yes_or_no_outcome():
+    frame = STUDY.sample(6000, 1).assign(y=lambda frame: (frame["y"] > 0).astype(int))
+    treated, control = ((STUDY.sample(200_000, 0, arm)["y"] > 0).mean() for arm in (1, 0))
+    answer = ew.effect(ew.SCM(STUDY.graph).fit(frame), frame, *ARMS).table.loc["all"]
+    assert answer["estimate"] == pytest.approx(treated - control, abs=0.03)
+
+
+def test_a_question_that_is_not_identified_is_refused_and_another_is_answered():
+    frame = STUDY.sample(2000, 1)
+    model = ew.SCM("x -> t; x, t -> y; t <-> y", {"y": LinearGaussian()}).fit(frame)
+    for ask in (
+        lambda: ew.effect(model, frame, *ARMS),
+        lambda: model.counterfactual(frame, {"t": 1}),
+        lambda: model.sample(5, do={"t": 1}),
+        lambda: ew.mediation(model, frame, "y", {"x": 1}, {"x": 0}, mediators=["t"]),
+    ):
+        with pytest.raises(ew.InputError, match="not identified.*sensitivity"):
+            ask()
+    total = ew.effect(model, frame, "y", {"x": 1}, {"x": 0}).table["estimate"]
+    assert total.iloc[0] == pytest.approx(1.5, abs=0.2)
+    assert ew.sensitivity(model, frame, *ARMS).table["estimate"].iloc[0] > 1.25
+
+
+def test_an_experiment_identifies_it():
+    frame = pd.concat([STUDY.sample(2000, 1), STUDY.sample(1000, 2, 1)], ignore_index=True)
+    data = ew.Dataset(frame, intervened=pd.DataFrame({"t": frame.index >= 2000}))
+    model = ew.SCM("x -> t; x, t -> y; t <-> y").fit(data)
+    assert ew.effect(model, data, *ARMS).table["estimate"].iloc[0] == pytest.approx(1, abs=0.15)
+
+
+def test_the_shape_of_the_noise_never_stands_in_for_a_weak_instrument():
+    frame = ConfoundedStudy("instrument", is_binary=True, strength=0.02).sample(3000, 1)
+    with warnings.catch_warnings(action="ignore"):
+        answer = ew.effect(ew.SCM(STUDY.graph).fit(frame), frame, *ARMS)
+    assert any("Weak instrument" in found.message for found in answer.diagnostics)
+    _, low, high, _ = answer.table.loc["all"]
+    assert low < 1 < high and high - low > 3
+
+
+def test_a_hidden_cause_of_an_image_is_refused():
+    data = ew.Dataset(pd.DataFrame({"t": np.arange(30) / 7}), arrays={"scan": np.zeros((30, 8, 8))})
+    with pytest.raises(ew.InputError, match="image or vector"):
+        ew.SCM("t -> scan; t <-> scan").fit(data)
+
+
+def test_sensitivity_at_the_true_strength_gives_the_fully_adjusted_slope():
+    frame = ConfoundedStudy("instrument", strength=0).sample(3000, 1)
+    answer = ew.sensitivity(ew.SCM("x, t -> y", {"y": LinearGaussian()}).fit(frame), frame, *ARMS)
+    shares = [
+        1 - left(frame, name, [*given, "u"]).var() / left(frame, name, given).var()
+        for name, given in (("t", ["x"]), ("y", ["x", "t"]))
+    ]
+    t = left(frame, "t", ["x", "u"])
+    assert answer.at(*shares)["estimate"] == pytest.approx(t @ frame["y"] / (t @ t), abs=1e-6)
+    assert answer.at(*[answer.robustness_value] * 2)["estimate"] == pytest.approx(0, abs=1e-9)
+    assert answer.at(*[answer.interval_robustness_value] * 2)["low"] == pytest.approx(0, abs=1e-9)
+    assert list(answer.covariates.index) == ["x"] and answer.plot().axes
+
+
+def test_sensitivity_on_the_command_line(linear, run):
+    model, frame = linear
+    model.save("model")
+    frame.to_csv("study.csv", index=False)
+    options = "--outcome", "y", "--do", "t=1", "--versus", "t=0", "--sensitivity"
+    code, output, _ = run("effect", "model", "study.csv", *options, "--out", "table.csv")
+    assert code == 0 and "reaches zero at a strength" in output
+    assert list(pd.read_csv("table.csv")) == ["strength", "estimate", "low", "high"]
