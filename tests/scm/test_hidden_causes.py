@@ -89,14 +89,16 @@ def test_each_route_gives_the_true_effect_in_random_linear_models():
 
 
 def test_it_finds_every_route_that_dowhy_does():
-    from dowhy.causal_identifier import identify_effect_auto
+    from dowhy.causal_identifier import EstimandType, identify_effect_auto
 
     for seed in range(60):
         graph, _ = random_graph(seed)
         if not nx.has_path(graph, "v2", "v5"):
             continue
         full = nx.relabel_nodes(with_hidden_nodes(graph), str)
-        theirs = identify_effect_auto(full, ["v2"], ["v5"], list(graph), "nonparametric-ate")
+        theirs = identify_effect_auto(
+            full, ["v2"], ["v5"], list(graph), EstimandType.NONPARAMETRIC_ATE
+        )
         ours = ew.identify(graph, "v2", "v5")
         assert (ours.route == "adjustment") == (theirs.estimands["backdoor"] is not None)
         assert ours or theirs.estimands["frontdoor"] is None
@@ -137,11 +139,11 @@ def test_curved_effects_are_recovered_by_the_defaults(route, is_binary):
     frame = study.sample(3000, 1)
     frame["t"] = frame["t"].astype(bool) if is_binary else frame["t"]
     answer = ew.effect(ew.SCM(study.graph).fit(frame), frame, *ARMS).table.loc["all"]
-    assert answer["estimate"] == pytest.approx(study.effect(), rel=0.1)
+    assert abs(answer["estimate"] - study.effect()) < 3 * answer["standard_error"] < 0.5
 
 
 def test_a_yes_or_no_outcome():
-    frame = STUDY.sample(6000, 1).assign(y=lambda frame: (frame["y"] > 0).astype(int))
+    frame = STUDY.sample(4000, 1).assign(y=lambda frame: (frame["y"] > 0).astype(int))
     treated, control = ((STUDY.sample(200_000, 0, arm)["y"] > 0).mean() for arm in (1, 0))
     answer = ew.effect(ew.SCM(STUDY.graph).fit(frame), frame, *ARMS).table.loc["all"]
     assert answer["estimate"] == pytest.approx(treated - control, abs=0.03)

@@ -2,15 +2,18 @@
 
 import contextlib
 import unicodedata
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from elsewise.data.affines import checked_affine
 from elsewise.data.conditions import checked_condition
+from elsewise.data.counts import as_anndata, dense_blocks
 from elsewise.data.kind_inference import array_kind, column_kind, is_volume
 from elsewise.data.kinds import Image, Kind, OrderedLabels
 from elsewise.data.large_arrays import take_rows
@@ -31,13 +34,16 @@ class Dataset:
     Args:
         frame: The scalar columns. It may be left out if there are `arrays`.
         arrays: Name to array with one entry a row. Vectors are (n, D), and images (n, H, W) or
-            (n, H, W, C). Volumes are (n, D, H, W, C), or (n, D, H, W) if declared in `kinds`.
-        intervened: Boolean frame over some variables, true where an experiment set the value.
-        kinds: Name to "real", "positive", "count", "categorical", "ordinal", "vector", "image",
-            "volume", a (low, high) pair or an `Ordinal`. The other variables' kinds are inferred.
+            (n, H, W, C). Volumes are (n, D, H, W, C), or (n, D, H, W) if declared in `kinds`. A
+            vector may be a SciPy sparse matrix, which stays sparse, or a DataFrame.
+        intervened: Boolean frame over some variables, true where an experiment set the value. If
+            a vector's features have names, it may also name other targets, such as genes.
+        kinds: Name to "real", "positive", "count", "categorical", "ordinal", "vector", "counts",
+            "image", "volume", a (low, high) pair or an `Ordinal`. The others are inferred.
         affine: The 4×4 matrix that takes the volumes' voxel indices to world coordinates.
         condition: The column of `frame` that says which experiment or batch each row is from. It
             is not a variable. Without it, rows with the same targets are one condition.
+        features: A vector's name to the names of its entries.
 
     >>> frame = pd.DataFrame({"dose": [0.5, 1.5]})
     >>> ew.Dataset(frame, arrays={"scan": np.zeros((2, 8, 8), np.uint8)})
@@ -55,17 +61,19 @@ class Dataset:
         kinds: Mapping[str, Any] | None = None,
         affine: Any = None,
         condition: str | None = None,
+        features: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self._declared = dict(kinds or {})
         self._arrays = {
             name: _as_array(name, array, self._declared.get(name))
             for name, array in (arrays or {}).items()
         }
+        self._features = _feature_names(arrays or {}, features or {}, self._declared)
         if frame is None:
             if not self._arrays:
                 raise InputError("A Dataset needs a frame, arrays or both.")
             first_array = next(iter(self._arrays.values()))
-            frame = pd.DataFrame(index=range(len(first_array)))
+            frame = pd.DataFrame(index=range(first_array.shape[0]))
         if not isinstance(frame, pd.DataFrame):
             raise InputError(
                 f"Expected a Dataset or a DataFrame, not {type(frame).__name__}. "
@@ -88,15 +96,20 @@ class Dataset:
                 f"The name {listing(names[names.duplicated()])} is used twice. Rename one."
             )
         for name, array in self._arrays.items():
-            if len(array) != len(frame):
-                raise InputError(f"{name!r} has {len(array)} entries for {len(frame)} rows.")
+            if array.shape[0] != len(frame):
+                raise InputError(f"{name!r} has {array.shape[0]} entries for {len(frame)} rows.")
         self._intervened = checked_mask(intervened, frame.index)
-        check_known(self._intervened.columns, self._known, "the data, but is in intervened")
+        self._other_targets = [name for name in self._intervened if name not in self._known]
+        if not self._features:
+            check_known(self._other_targets, self._known, "the data, but is in intervened")
         check_known(self._declared, self._known, "the data, but is in kinds")
         self._kinds: dict[str, Kind] = {}
         for name in self._declared:
-            if not isinstance(self._declared[name], Kind):
-                self.kind(name).encode(name, self[name])
+            if isinstance(self._declared[name], Kind):
+                continue
+            is_sparse = sparse.issparse(values := self[name])
+            for part in (block for _, block in dense_blocks(values)) if is_sparse else [values]:
+                self.kind(name).encode(name, part)
         self._volumes = [
             name
             for name, array in self._arrays.items()
@@ -138,7 +151,8 @@ class Dataset:
         """Which values an experiment set.
 
         Returns:
-            A boolean frame with the data's index and a column for every variable.
+            A boolean frame with the data's index and a column for every variable, and then for
+            any other target.
 
         >>> frame = pd.DataFrame({"dose": [0.5, 2.0], "pressure": [130.5, 121.0]})
         >>> ew.Dataset(frame, intervened=pd.DataFrame({"dose": [False, True]})).intervened
@@ -179,7 +193,7 @@ class Dataset:
 
     @cached_property
     def _full_mask(self) -> pd.DataFrame:
-        mask = self._intervened.reindex(columns=self._names, fill_value=False)
+        mask = self._intervened.reindex(columns=self._names + self._other_targets, fill_value=False)
         cells = mask.to_numpy(dtype=bool)
         # Callers share these cells, and only from version 3 does pandas copy before it writes.
         cells.flags.writeable = False
@@ -202,6 +216,9 @@ class Dataset:
             declared = self._declared.get(name)
             if name in self._arrays:
                 self._kinds[name] = array_kind(name, self._arrays[name], declared)
+                if name in self._features:
+                    named: dict[str, Any] = {"features": self._features[name]}
+                    self._kinds[name] = replace(self._kinds[name], **named)
             else:
                 self._kinds[name] = column_kind(name, self._frame[name], declared)
         return self._kinds[name]
@@ -257,6 +274,21 @@ class Dataset:
         """
         return self._frame.copy()
 
+    def to_anndata(self) -> Any:
+        """The data as AnnData, if it has one vector. This needs the `cells` extra.
+
+        Returns:
+            An `anndata.AnnData`, whose `X` is the vector and whose `obs` has the other columns.
+
+        >>> genes = pd.DataFrame({"STAT1": [3, 0], "IRF1": [1, 2]})
+        >>> ew.Dataset(arrays={"expression": genes}).to_anndata().var_names.tolist()
+        ['STAT1', 'IRF1']
+        """
+        if [array.ndim for array in self._arrays.values()] != [2]:
+            raise InputError("AnnData holds one vector, so choose one with data[[...]].")
+        ((name, matrix),) = self._arrays.items()
+        return as_anndata(annotated_frame(self), matrix, self._features.get(name, ()))
+
     def __len__(self) -> int:
         return len(self._frame)
 
@@ -271,7 +303,7 @@ class Dataset:
                 or a boolean mask.
 
         Returns:
-            A NumPy array for one name, and otherwise a Dataset.
+            A NumPy array or sparse matrix for one name, and otherwise a Dataset.
 
         >>> data = ew.Dataset(patients)
         >>> data["age"].shape, data[["age", "dose"]].names, len(data[:10])
@@ -292,7 +324,9 @@ class Dataset:
     def _subset(self, rows: np.ndarray | slice, names: list[str]) -> "Dataset":
         columns = [name for name in names if name not in self._arrays]
         arrays = [name for name in names if name in self._arrays]
+        features = {name: self._features[name] for name in arrays if name in self._features}
         targets = [name for name in names if name in self._intervened]
+        targets += self._other_targets if features else []
         volumes = {name: self.kind(name) for name in arrays if name in self._volumes}
         subset = Dataset(
             self._frame[columns].iloc[rows],
@@ -300,6 +334,7 @@ class Dataset:
             intervened=self._intervened[targets].iloc[rows],
             kinds=volumes,
             affine=self._affine if volumes else None,
+            features=features,
         )
         subset._condition = None if self._condition is None else self._condition.iloc[rows]
         subset._declared = {name: self._declared[name] for name in names if name in self._declared}
@@ -346,11 +381,17 @@ def as_dataset(data: Data) -> Dataset:
     return data if isinstance(data, Dataset) else Dataset(data)
 
 
-def labelled_frame(data: Dataset) -> pd.DataFrame:
-    """The scalar columns and the condition, led by the row labels unless those are 0, 1, 2, ..."""
+def annotated_frame(data: Dataset) -> pd.DataFrame:
+    """The scalar columns and the condition."""
     frame = data.to_frame()
     if (condition := data.condition) is not None:
         frame[condition.name] = condition.array
+    return frame
+
+
+def labelled_frame(data: Dataset) -> pd.DataFrame:
+    """`annotated_frame`, led by the row labels unless those are 0, 1, 2, ..."""
+    frame = annotated_frame(data)
     if frame.index.equals(pd.RangeIndex(len(frame))):
         return frame
     names = ["row" if name in (None, "file_name") else name for name in frame.index.names]
@@ -449,7 +490,32 @@ def mask_from_targets(targets: pd.Series, names: Iterable[str]) -> pd.DataFrame:
     return pd.DataFrame(table[rows], index=targets.index, columns=list(columns))
 
 
+def _feature_names(
+    arrays: Mapping[str, Any], given: Mapping[str, Sequence[str]], kinds: Mapping[str, Any]
+) -> dict[str, tuple[str, ...]]:
+    check_known(given, arrays, "the arrays, but is in features")
+    found = {}
+    for name, array in arrays.items():
+        names = given.get(name, getattr(kinds.get(name), "features", ()))
+        if (
+            not len(names)
+            and isinstance(array, pd.DataFrame)
+            and array.columns.inferred_type == "string"
+        ):
+            names = array.columns
+        if len(names):
+            found[name] = tuple(map(str, names))
+            if np.shape(array)[1:] != (len(names),):
+                raise InputError(
+                    f"{name!r} has shape {np.shape(array)}, but {len(names):,} feature names. Give "
+                    "one for each entry of a vector."
+                )
+    return found
+
+
 def _as_array(name: str, values: Any, declared: Any) -> np.ndarray:
+    if sparse.issparse(values):
+        return values.tocsr()
     try:
         array = np.asarray(values)
     except ValueError as error:

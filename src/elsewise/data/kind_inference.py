@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from elsewise.data.kinds import (
     KINDS,
     Bounded,
     Categorical,
+    Counts,
     Image,
     Kind,
     OrderedLabels,
@@ -21,6 +23,7 @@ from elsewise.data.kinds import (
     as_numbers,
     plain_labels,
 )
+from elsewise.data.large_arrays import row_slices
 from elsewise.errors import InputError, listing, unknown_name
 
 MAX_ORDINAL_INTEGERS = 20
@@ -53,6 +56,8 @@ def column_kind(variable: str, column: pd.Series, declared: Any = None) -> Kind:
 def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
     if isinstance(declared, Kind):
         return declared
+    if array.ndim == 2 and (declared == Counts.name or (declared is None and _is_counted(array))):
+        return Counts(low=0, shape=array.shape[1:], dtype="int32")
     kind: type[Kind] = Vector if array.ndim == 2 else Image
     if is_volume(array, declared):
         kind = Volume
@@ -68,14 +73,28 @@ def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
         limits = np.iinfo(array.dtype)
         low: float = 0 if array.dtype.kind == "u" or array.min(initial=0) >= 0 else limits.min
         return kind(low=low, high=limits.max, shape=array.shape[1:], dtype=array.dtype.name)
-    low = float(np.fmin.reduce(array, axis=None, initial=0))
-    high = float(np.fmax.reduce(array, axis=None, initial=0))
+    entries: Any = array.data if sparse.issparse(array) else array
+    low = float(np.fmin.reduce(entries, axis=None, initial=0))
+    high = float(np.fmax.reduce(entries, axis=None, initial=0))
+    # Pixels are commonly scaled to [0, 1] or to [−1, 1].
+    is_scaled = kind.spatial_axes and low >= -1 and high <= 1
     return kind(
-        low=0 if low >= 0 else -math.inf,
-        high=1 if kind.spatial_axes and low >= 0 and high <= 1 else math.inf,
+        low=0 if low >= 0 else -1 if is_scaled else -math.inf,
+        high=1 if is_scaled else math.inf,
         shape=array.shape[1:],
         dtype=array.dtype.name if array.dtype.kind == "f" else "float64",
     )
+
+
+def are_counts(array: Any) -> bool:
+    entries = array.data if sparse.issparse(array) else array
+    parts = (entries[rows] for rows in row_slices(entries))
+    return all(((part >= 0) & (part == np.rint(part))).all() for part in parts)
+
+
+def _is_counted(array: Any) -> bool:
+    """A dense array has to be declared, as whole numbers may be readings of any sort."""
+    return sparse.issparse(array) and are_counts(array)
 
 
 def is_volume(array: np.ndarray, declared: Any) -> bool:

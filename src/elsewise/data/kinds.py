@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from elsewise.data.large_arrays import row_slices
+from elsewise.data.counts import dense_blocks
+from elsewise.data.large_arrays import allocate, row_slices
 from elsewise.errors import InputError, listing
 
 
@@ -185,7 +187,7 @@ class Kind:
         >>> age.from_json(age.to_json()) == age
         True
         """
-        fields = {**saved, "labels": tuple(saved["labels"]), "shape": tuple(saved["shape"])}
+        fields = {key: tuple(one) if isinstance(one, list) else one for key, one in saved.items()}
         return KINDS[fields.pop("name")](**fields)
 
     def __str__(self) -> str:
@@ -333,8 +335,41 @@ class _Array(Kind):
         return f"{self.name} {'×'.join(map(str, self.shape))} {self.dtype}"
 
 
+@dataclass(frozen=True, kw_only=True)
 class Vector(_Array):
+    """`features` has the name of each entry, if they have names."""
+
     name = "vector"
+    features: tuple[str, ...] = field(default=(), repr=False)
+
+    def encode(self, variable: str, values: Any) -> np.ndarray:
+        if sparse.issparse(values):
+            is_small = isinstance(self, Counts) and 0 <= values.min() <= values.max() < 2**15
+            is_small = is_small and not (values.dtype.kind == "f" and (values.data % 1).any())
+            dense = allocate(values.shape, np.int16 if is_small else values.dtype)
+            for rows, block in dense_blocks(values):
+                dense[rows] = block
+            values = dense
+        return super().encode(variable, values)
+
+
+class Counts(Vector):
+    """Whole numbers, such as the reads of each gene in a cell."""
+
+    name = "counts"
+    _out_of_support_remedy = "give raw counts (an .h5ad file may keep them in a layer)"
+
+    def encode(self, variable: str, values: Any) -> np.ndarray:
+        array = super().encode(variable, values)
+        self._check_support(variable, array)
+        if array.dtype.kind == "f" and any(
+            (block % 1 > 0).any() for _, block in dense_blocks(array)
+        ):
+            raise InputError(
+                f"{variable!r} is counts, but holds fractions. Declare it 'vector', or "
+                f"{self._out_of_support_remedy}."
+            )
+        return array
 
 
 class Image(_Array):
@@ -360,7 +395,18 @@ class Volume(_Array):
 
 KINDS: dict[str, type[Kind]] = {
     kind.name: kind
-    for kind in (Real, Positive, Bounded, Count, Categorical, OrderedLabels, Vector, Image, Volume)
+    for kind in (
+        Real,
+        Positive,
+        Bounded,
+        Count,
+        Categorical,
+        OrderedLabels,
+        Vector,
+        Counts,
+        Image,
+        Volume,
+    )
 }
 
 

@@ -28,11 +28,11 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 def row_slices(array: np.ndarray) -> Iterator[slice]:
     size = max(1, VALUES_AT_ONCE // max(1, math.prod(array.shape[1:])))
-    return (slice(start, start + size) for start in range(0, len(array), size))
+    return (slice(start, start + size) for start in range(0, array.shape[0], size))
 
 
 def take_rows(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-    if isinstance(rows, slice):
+    if isinstance(rows, slice) or not isinstance(array, np.ndarray):
         return array[rows]
     taken = allocate((len(rows), *array.shape[1:]), array.dtype)
     for part in row_slices(taken):
@@ -47,5 +47,17 @@ def npz_entry(path: Path, name: str) -> np.ndarray:
         if member.file_size <= BYTES_IN_MEMORY:
             with archive.open(member) as file:
                 return np.lib.format.read_array(file, allow_pickle=False)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            return np.load(archive.extract(member, folder), mmap_mode="r+")
+        # Windows cannot delete a named file while it is mapped, but closes this one with its map.
+        with archive.open(member) as file:
+            major, _ = np.lib.format.read_magic(file)
+            formats = np.lib.format
+            read_header = (
+                formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
+            )
+            shape, is_transposed, dtype = read_header(file)
+            if dtype.hasobject:
+                raise ValueError(f"{name!r} holds Python objects")
+            flat = allocate((math.prod(shape),), dtype)
+            for part in row_slices(flat):
+                flat[part] = np.frombuffer(file.read(flat[part].nbytes), dtype)
+            return flat.reshape(shape, order="F" if is_transposed else "C")

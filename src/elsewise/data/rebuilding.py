@@ -18,7 +18,8 @@ def rebuilt(
 ) -> Dataset:
     """`kinds` adds to the declared ones, and `names` renames. A `frame` may hold the condition."""
     names, frame = names or {}, data.to_frame() if frame is None else frame
-    arrays = {name: data[name] for name in data.names if name not in data.to_frame()}
+    scalars = set(data.to_frame())
+    arrays = {name: data[name] for name in data.names if name not in scalars}
     declared = {name: data.kind(name) for name in (*frame, *arrays) if data.is_declared(name)}
     declared |= {name: data.kind(name) for name in arrays} | dict(kinds or {})
     mask = data.intervened if intervened is None else intervened
@@ -30,7 +31,9 @@ def rebuilt(
     return Dataset(
         frame.rename(columns=names),
         arrays={names.get(name, name): array for name, array in arrays.items()},
-        intervened=mask.filter(items=[*frame, *arrays]).rename(columns=names),
+        intervened=mask.filter(
+            items=[name for name in mask if name in frame or name not in scalars]
+        ).rename(columns=names),
         kinds={names.get(name, name): kind for name, kind in declared.items()},
         affine=data.affine,
         condition=None if condition is None else str(condition.name),

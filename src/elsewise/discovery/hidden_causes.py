@@ -61,7 +61,7 @@ class Experiments:
         return found
 
     def leaves_unmoved(self, cause: int, effect: int, given: np.ndarray) -> bool:
-        """Whether setting `cause` clearly fails to do what its observed slope, `given`, predicts."""
+        """Whether setting `cause` clearly fails to do what its slope, `given`, predicts."""
         rows, response = self._is_usual, self.response(cause, effect)
         if response is None or rows.sum() < MIN_GROUP_ROWS * (2 + len(given)):
             return False

@@ -16,6 +16,7 @@ from elsewise.discovery.constraints import Constraints, Edges
 from elsewise.discovery.contradictions import SURE, warn_of_failed_experiments, warn_of_flips
 from elsewise.discovery.design import INTERVENTIONS
 from elsewise.discovery.directions import BASES, direction_bases
+from elsewise.discovery.genes import chosen_genes
 from elsewise.discovery.hidden_causes import Experiments
 from elsewise.discovery.posterior import GraphPosterior
 from elsewise.discovery.samplers.sampling import (
@@ -54,6 +55,7 @@ def discover(
     score: str = "auto",
     equal_variances: bool = False,
     interventions: str = "auto",
+    genes: Sequence[str] | None = None,
 ) -> GraphPosterior:
     """The posterior over causal graphs, assuming no hidden common causes.
 
@@ -76,6 +78,8 @@ def discover(
             observation alone cannot, and ties the answer to the units.
         interventions: "hard" cuts a target from its parents, and "soft" keeps them. "auto" weighs
             both, for each target in each condition.
+        genes: For single cells, the features to take as the variables. Counts are scaled to the
+            median library size, and logged.
 
     Returns:
         A `GraphPosterior`, which has each edge's probability, and graphs to draw and to fit.
@@ -94,7 +98,7 @@ def discover(
     may_rank = transform == "auto"
     generator = numpy_generator(seed)
     with recording() as diagnostics, showing_compilation():
-        data = as_dataset(data)
+        data = as_dataset(data) if genes is None else chosen_genes(as_dataset(data), genes)
         names = _scalar_names(data, method)
         constraints = Constraints.parse(sorted(names), required, forbidden, tiers)
         columns = Columns.of(data, names, interventions)
@@ -157,9 +161,20 @@ def _without_refuted_edges(
     )
     is_free = ~constraints.required
     likely = (averaged.graphs.probabilities > 0.5) & is_free
-    if not experiments.refuted_edges(likely, averaged.graphs.best).any():
+    unmoved = experiments.unmoved()
+
+    def confounded(graph: np.ndarray) -> list[list[int]]:
+        candidates = np.argwhere(np.triu(unmoved & unmoved.T)).tolist()
+        return [pair for pair in candidates if experiments.share_a_cause(pair[0], pair[1], graph)]
+
+    suspects = confounded(averaged.graphs.best)
+    if not suspects and not experiments.refuted_edges(likely, averaged.graphs.best).any():
         return choice, averaged
-    refuted = unmoved = experiments.unmoved()
+    refuted, is_untested = unmoved.copy(), design.was_set.sum(0) == 0
+    for first, second in suspects:
+        # What one of them moves cannot be a cause of the other, which it leaves unmoved.
+        refuted[~unmoved[first] & is_untested, second] = True
+        refuted[~unmoved[second] & is_untested, first] = True
     for _ in range(_MAX_ROUNDS):
         constraints = constraints._replace(allowed=constraints.allowed & ~(refuted & is_free))
         choice = replace(choice, graph=choice.graph & constraints.allowed)
@@ -170,11 +185,7 @@ def _without_refuted_edges(
             refuted[experiments.unconfirmed_parents(effect, parents), effect] = True
         if not (refuted & is_free).any():
             break
-    pairs = [
-        [columns.names[first], columns.names[second]]
-        for first, second in np.argwhere(np.triu(unmoved & unmoved.T)).tolist()
-        if experiments.share_a_cause(first, second, averaged.graphs.best)
-    ]
+    pairs = [[columns.names[node] for node in pair] for pair in confounded(averaged.graphs.best)]
     if pairs:
         shown = listing(map(" <-> ".join, pairs))
         message = (
@@ -269,7 +280,7 @@ def _scalar_names(data: Dataset, method: str) -> list[str]:
     if len(names) < 2:
         raise InputError(
             "Discovery needs two or more columns. For variables behind images or vectors, use "
-            "discover_latent."
+            "discover_latent. For single cells, choose some with genes= (--gene)."
         )
     check_size(len(names), method)
     if arrays := [name for name in data.names if name not in names]:

@@ -1,5 +1,6 @@
 """`discover_latent`: an encoder in front of ordinary discovery."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Image
+from elsewise.data.kinds import Counts, Image
 from elsewise.diagnostics import IdentificationWarning, recording, warn
 from elsewise.discovery.bcd.decoder import DecoderBCD, fit_decoder_bcd
 from elsewise.discovery.bcd.variational import thresholded
+from elsewise.discovery.design import INTERVENTIONS
 from elsewise.discovery.observed import check_size
 from elsewise.discovery.score_choice import MAX_NONLINEAR_VARIABLES, SCORES
-from elsewise.errors import InputError, check_known
+from elsewise.errors import InputError, check_known, listing
 from elsewise.latent.experiments import Experiments
 from elsewise.latent.model import Hidden, LatentModel
 from elsewise.latent.posterior import LatentPosterior
@@ -25,6 +27,7 @@ from elsewise.latent.unmixing.encoder import Encoder
 from elsewise.latent.unmixing.linear import linear_recovery
 from elsewise.latent.unmixing.projection import Projection
 from elsewise.latent.unmixing.recovery import Recovery
+from elsewise.latent.weights import take_posterior_weights
 from elsewise.mechanisms import LinearGaussian
 from elsewise.randomness import numpy_generator
 from elsewise.scm.averaged import AveragedModel
@@ -37,7 +40,7 @@ from elsewise.training.distributed import Workers
 def discover_latent(
     x: Any,
     *,
-    intervened: pd.DataFrame,
+    intervened: pd.DataFrame | None = None,
     values: pd.DataFrame | None = None,
     mixing: str = "auto",
     method: str | DecoderBCD = "auto",
@@ -45,11 +48,15 @@ def discover_latent(
     time_limit: float | None = None,
     score: str = "auto",
     device: Device = "auto",
+    condition: Any = None,
+    anchors: Mapping[str, int | str] | None = None,
+    interventions: str = "auto",
 ) -> LatentPosterior:
     """The posterior over graphs of variables that show only through `x`.
 
     Args:
-        x: Vectors (n, D), or images (n, H, W) or (n, H, W, C).
+        x: Vectors (n, D), or images (n, H, W) or (n, H, W, C). Or a sparse matrix of counts. Or a
+            `Dataset` with one of those, whose own targets and condition are then the defaults.
         intervened: Boolean, one column for each hidden variable: true where it was set.
         values: What it was set to, in the shape of `intervened`; NaN where that is unknown. Only
             the cells where `intervened` is true are used.
@@ -60,6 +67,11 @@ def discover_latent(
             Decoder BCD takes a number of steps instead, and refuses it.
         score: "linear", "nonlinear" or "auto", as in `discover`.
         device: Where the encoder and the generator of x train and answer, as in `SCM.fit`.
+        condition: Each row's batch. A batch may add an offset to every sensor.
+        anchors: A hidden variable to the sensor that reads it alone, by position or name. That
+            identifies it even if its experiment only shifts or scales it.
+        interventions: For experiments of unknown value: "hard" if they cut a target from its
+            causes, or "soft". "auto" takes all as hard if a quarter of them visibly are.
 
     Returns:
         A `LatentPosterior`. It has all that a `GraphPosterior` has, and can also encode
@@ -76,25 +88,36 @@ def discover_latent(
     workers = Workers(device=resolved_device(device))
     check_known([mixing], ("auto", "linear", "neural"), "the mixings")
     check_known([score], SCORES, "the scores")
+    check_known([interventions], INTERVENTIONS, "the interventions")
     if method == "decoder-bcd":
         method = DecoderBCD()
     with recording() as diagnostics:
-        experiments = Experiments.checked(x, intervened, values)
+        experiments = Experiments.checked(x, intervened, values, condition, anchors, interventions)
         names = experiments.names
         _check_options(len(names), mixing, method, time_limit, score)
+        is_plain = not (
+            experiments.anchors or experiments.reader.batches or experiments.reader.depth
+        )
+        if isinstance(method, DecoderBCD) and not is_plain:
+            raise InputError("decoder-bcd takes no counts, condition or anchors. Use the default.")
+        if interventions == "soft" and not np.isnan(experiments.values).all():
+            raise InputError(
+                "A variable that is set to a known value is cut from its causes, so "
+                "interventions='soft' cannot go with values."
+            )
         if isinstance(method, DecoderBCD):
             recovery, structure = _by_decoder_bcd(experiments, method, seed, generator)
             z = recovery.encoder(experiments.x)
         else:
-            recovery = recover(experiments, mixing, seed, budget, generator, workers)
-            z = recovery.encoder(experiments.x)
+            recovery, experiments = recover(experiments, mixing, seed, budget, generator, workers)
+            z = recovery.encoder(experiments.x, experiments.batch)
             is_exact = ~np.isnan(experiments.values) & recovery.has_units
             completed = np.where(is_exact, experiments.values, z)
             structure = find_structure(
                 names, completed, experiments.was_set, is_exact, recovery, score, method, generator
             )
         if recovery.obstacles:
-            reasons = "; ".join(recovery.obstacles.values())
+            reasons = _reasons(recovery.obstacles, names)
             warn(
                 IdentificationWarning(
                     f"Not identified, so their edges stay uncertain: {reasons}.",
@@ -106,7 +129,7 @@ def discover_latent(
         fits_now = isinstance(experiments.kind, Image) and time_limit is not None
         if not fits_now:
             # The caller may change x before the model is first asked for.
-            experiments = replace(experiments, x=experiments.x.copy())
+            experiments = replace(experiments, x=experiments.x.copy(), sensors=np.empty(0))
         seconds = budget.time_limit_left()
         posterior = LatentPosterior(
             names,
@@ -114,16 +137,17 @@ def discover_latent(
             structure.weights,
             structure.score,
             names if structure.score == "linear" else [],
-            [str(name) for name in intervened.columns],
+            experiments.given_order,
             hidden=hidden,
             quality=recovery.quality,
+            obstacles={names[node]: reason for node, reason in recovery.obstacles.items()},
             make_model=partial(
                 _fit_model,
                 experiments,
                 z,
                 structure,
                 hidden,
-                recovery.is_encoded,
+                recovery,
                 seed,
                 seconds,
                 workers,
@@ -133,6 +157,15 @@ def discover_latent(
             _ = posterior.model
     posterior.diagnostics = tuple(diagnostics)
     return posterior
+
+
+def _reasons(obstacles: dict[int, str], names: list[str]) -> str:
+    """Variables that are held up by the same thing share one sentence."""
+    shared: dict[str, list[str]] = {}
+    for node, reason in obstacles.items():
+        pattern = reason if "told apart" in reason else reason.replace(repr(names[node]), "\0")
+        shared.setdefault(pattern, []).append(names[node])
+    return "; ".join(pattern.replace("\0", listing(own)) for pattern, own in shared.items())
 
 
 def _check_options(
@@ -186,11 +219,12 @@ def _fit_model(
     z: np.ndarray,
     structure: Structure,
     hidden: Hidden,
-    is_encoded: np.ndarray,
+    recovery: Recovery,
     seed: int,
     time_limit: float | None,
     workers: Workers,
 ) -> LatentModel:
+    is_encoded = recovery.is_encoded
     names = [experiments.names[node] for node in np.flatnonzero(is_encoded)]
     observation = experiments.observation
     was_set = experiments.was_set[:, is_encoded]
@@ -200,16 +234,20 @@ def _fit_model(
         pd.DataFrame(z[:, is_encoded], columns=names),
         arrays={observation: experiments.x},
         intervened=pd.DataFrame(was_set & has_unset_rows, columns=names),
-        kinds=dict.fromkeys(names, "real"),
+        kinds=dict.fromkeys(names, "real") | {observation: experiments.kind},
     )
     graphs = []
     for adjacency in structure.working[:, is_encoded][:, :, is_encoded]:
         graphs.append(nx.relabel_nodes(nx.DiGraph(adjacency), dict(enumerate(names))))
         graphs[-1].add_node(observation)  # It has no edge if no variable was identified.
         graphs[-1].add_edges_from((name, observation) for name in names)
-    chosen = {observation: LinearGaussian()} if hidden.encoder.network is None else {}
+    is_linear = hidden.encoder.network is None and not isinstance(experiments.kind, Counts)
+    chosen = {observation: LinearGaussian()} if is_linear else {}
     options = FitOptions(seed, Budget.starting_now(time_limit), workers=workers)
     model = AveragedModel.fitted(
         graphs, data, chosen, names if structure.score == "linear" else [], options
+    )
+    take_posterior_weights(
+        model.state, structure, experiments.names, z, experiments.was_set, recovery.error
     )
     return LatentModel(model.state, hidden)

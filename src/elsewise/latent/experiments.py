@@ -1,14 +1,17 @@
 """Observations, and what experiments did to the hidden variables behind them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset, checked_mask
-from elsewise.data.kinds import Image, Kind, Real, Volume
-from elsewise.errors import InputError, check_known, listing
+from elsewise.data.kinds import Counts, Image, Kind, Real, Volume
+from elsewise.errors import InputError, check_count, check_known, listing
+from elsewise.latent.screening import batch_offsets
+from elsewise.latent.unmixing.encoder import Encoder, Reader
 
 MAX_HIDDEN = 100
 
@@ -20,6 +23,12 @@ class Experiments:
     Attributes:
         was_set: (N, d).
         values: (N, d), NaN unless set to a known value.
+        anchors: For some variables, by position, the feature of x that reads it alone.
+        interventions: "auto", "hard" or "soft", for those whose values are unknown.
+        batch: Each row's, if x comes in batches.
+        given_order: The names as the user listed them.
+        reader: What turns x into `sensors`.
+        sensors: (N, D) x as linear unmixing sees it: flat, normalised, and without batch offsets.
     """
 
     x: np.ndarray
@@ -27,26 +36,46 @@ class Experiments:
     names: list[str]
     was_set: np.ndarray
     values: np.ndarray
+    anchors: dict[int, int] = field(default_factory=dict)
+    interventions: str = "auto"
+    batch: pd.Series | None = None
+    given_order: list[str] = field(default_factory=list)
+    reader: Reader = field(default_factory=Reader)
+    sensors: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
     @property
     def observation(self) -> str:
         return observation_name(self.kind)
 
     @classmethod
-    def checked(cls, x: Any, intervened: pd.DataFrame, values: Any) -> "Experiments":
-        observed = Dataset(arrays={"x": x})
+    def checked(
+        cls,
+        x: Any,
+        intervened: pd.DataFrame | None,
+        values: Any,
+        condition: Any = None,
+        anchors: Mapping[str, Any] | None = None,
+        interventions: str = "auto",
+    ) -> "Experiments":
+        observed = observations(x)
+        if isinstance(x, Dataset):
+            condition = x.condition if condition is None else condition
+            if intervened is None:
+                intervened = x.intervened.loc[:, x.intervened.any()]
+        if intervened is None:
+            raise InputError("Say which hidden variables each row set, with intervened=.")
         kind = observed.kind("x")
         if isinstance(kind, Volume):
             raise InputError(
                 f"x has shape {observed['x'].shape}, so it holds volumes. Hidden variables are "
                 "found from vectors or 2-D images: take one slice a case, or measure features."
             )
-        x = kind.encode("x", observed["x"])
-        if x.dtype.kind == "f" and np.isnan(x).any():
+        x = observed["x"] if isinstance(kind, Counts) else kind.encode("x", observed["x"])
+        if not isinstance(kind, Counts) and x.dtype.kind == "f" and np.isnan(x).any():
             raise InputError("x has NaN entries. Leave those rows out.")
-        is_frame = isinstance(intervened, pd.DataFrame) and len(intervened) == len(x)
+        is_frame = isinstance(intervened, pd.DataFrame) and len(intervened) == len(observed)
         mask = checked_mask(intervened, intervened.index if is_frame else observed.index)
-        names, dimensions = sorted(mask.columns), x[0].size if len(x) else 0
+        names, dimensions = sorted(mask.columns), kind.size
         if not 2 <= len(names) <= MAX_HIDDEN:
             raise InputError(
                 f"intervened names {len(names)} hidden variables; there must be 2 to {MAX_HIDDEN}."
@@ -56,17 +85,39 @@ class Experiments:
                 f"{observation_name(kind)!r} is the observation's name. Rename that hidden "
                 "variable."
             )
-        if len(x) < 10 * len(names):
+        if len(observed) < 10 * len(names):
             raise InputError(
                 f"{len(names)} hidden variables need {10 * len(names)} rows or more; x has "
-                f"{len(x)}."
+                f"{len(observed)}."
             )
         if dimensions < len(names):
             raise too_few_dimensions(dimensions, names)
         was_set = mask[names].to_numpy()
-        return cls(
-            x, kind, names, was_set, np.where(was_set, _checked_values(values, mask, names), np.nan)
+        known = np.where(was_set, _checked_values(values, mask, names), np.nan)
+        anchored = _checked_anchors(anchors or {}, names, kind)
+        batch = None if condition is None else _checked_batch(condition, len(observed))
+        experiments = cls(
+            x, kind, names, was_set, known, anchored, interventions, batch, list(mask)
         )
+        experiments._read_sensors()
+        return experiments
+
+    def linear_encoder(self, matrix: np.ndarray, centre: np.ndarray, offset: Any = 0.0) -> Encoder:
+        """The one that gives (sensors − centre) @ matrix + offset."""
+        return Encoder(self.kind, matrix, offset - centre @ matrix, reader=self.reader)
+
+    def _read_sensors(self) -> None:
+        if isinstance(self.kind, Counts):
+            self.reader = Reader.of_counts(self.x, list(self.anchors.values()))
+            self.anchors = {
+                node: self.reader.genes.index(one) for node, one in self.anchors.items()
+            }
+        self.sensors = self.reader(self.x)
+        if self.batch is not None and self.batch.nunique() > 1:
+            codes, labels = pd.factorize(self.batch)
+            self.reader.offsets = batch_offsets(self.sensors, codes, self.conditions())
+            self.reader.batches = [str(label) for label in labels]
+            self.sensors = self.reader(self.x, self.batch)
 
     def varying(self) -> np.ndarray:
         """The variables with enough known values, not all alike, to give them units."""
@@ -80,8 +131,39 @@ class Experiments:
         return np.unique(np.packbits(self.was_set, axis=1), axis=0, return_inverse=True)[1].ravel()
 
 
+def observations(x: Any) -> Dataset:
+    """An array, or the one array of a Dataset, under the name "x"."""
+    if not isinstance(x, Dataset):
+        return Dataset(x[[]] if isinstance(x, pd.DataFrame) else None, arrays={"x": x})
+    arrays = [name for name in x.names if name not in x.to_frame()]
+    if len(arrays) != 1:
+        raise InputError(f"x must hold one vector or image, and has {listing(arrays) or 'none'}.")
+    return Dataset(x.to_frame()[[]], arrays={"x": x[arrays[0]]}, kinds={"x": x.kind(arrays[0])})
+
+
 def observation_name(kind: Kind) -> str:
-    return "image" if isinstance(kind, Image) else "x"
+    return "image" if isinstance(kind, Image) else "expression" if isinstance(kind, Counts) else "x"
+
+
+def _checked_batch(condition: Any, rows: int) -> pd.Series:
+    if np.shape(condition) != (rows,) or pd.isna(condition).any():
+        raise InputError(f"condition must give a label to each of the {rows:,} rows.")
+    batch = pd.Series(condition)
+    return batch.rename(batch.name or "condition")
+
+
+def _checked_anchors(anchors: Mapping[str, Any], names: list[str], kind: Kind) -> dict[int, int]:
+    check_known(anchors, names, "the hidden variables, but is in anchors")
+    features, found = getattr(kind, "features", ()), {}
+    for name, feature in anchors.items():
+        if isinstance(feature, str):
+            check_known([feature], features, "the features of x")
+            feature = features.index(feature)
+        check_count(feature, f"The anchor of {name!r}", minimum=0, maximum=kind.size - 1)
+        found[names.index(name)] = int(feature)
+    if len(set(found.values())) < len(found):
+        raise InputError("A sensor that reads one variable alone can anchor only that one.")
+    return found
 
 
 def too_few_dimensions(dimensions: int, names: list[str]) -> InputError:

@@ -1,13 +1,15 @@
 """An SCM over the hidden variables, with the observation as a child of them all."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 
 from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import missing_rows
+from elsewise.data.kinds import Counts, missing_rows
 from elsewise.diagnostics import IdentificationWarning, warn
 from elsewise.errors import InputError
 from elsewise.io.model_file import Saved
@@ -30,10 +32,11 @@ class Hidden:
         self.has_units = pd.Series(has_units, self.names)
         self.observation = observation_name(encoder.kind)
 
-    def encode(self, x: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(
-            self.encoder(self.encoder.kind.encode(self.observation, x)), columns=self.names
-        )
+    def encode(self, x: Any, batch: pd.Series | None = None) -> pd.DataFrame:
+        kind = self.encoder.kind
+        if not (sparse.issparse(x) and isinstance(kind, Counts) and x.shape[1:] == kind.shape):
+            x = kind.encode(self.observation, x)
+        return pd.DataFrame(self.encoder(x, batch), columns=self.names)
 
     def check(self, do: Do) -> None:
         for name in self.names:
@@ -41,8 +44,8 @@ class Hidden:
                 continue
             if not self.identified[name]:
                 raise InputError(
-                    f"{name!r} is not identified, so setting it has no known meaning. Add an "
-                    "experiment that sets it."
+                    f"{name!r} is not identified, so setting it has no known meaning. The "
+                    "posterior's .variables() says why, and what would help."
                 )
             if not self.has_units[name] and do[name] is not None:
                 warn(
@@ -92,7 +95,7 @@ class LatentModel(CausalModel):
         if observation not in data:
             return data
         x, frame = self.hidden.encoder.kind.encode(observation, data[observation]), data.to_frame()
-        estimates = self.hidden.encode(x)
+        estimates = self.hidden.encode(x, data.condition)
         estimates[missing_rows(x)] = np.nan
         for name in estimates.columns.intersection(list(self.kinds)):
             given = self.kinds[name].encode(name, frame[name]) if name in frame else np.nan

@@ -12,6 +12,7 @@ import torch
 from elsewise.data.dataset import Dataset
 from elsewise.discovery.posterior import GraphPosterior
 from elsewise.io.model_file import Saved
+from elsewise.latent.experiments import observations
 from elsewise.latent.model import Hidden, LatentModel
 from elsewise.scm.engine.interventions import Do
 from elsewise.training.devices import CPU
@@ -41,10 +42,11 @@ class LatentPosterior(GraphPosterior):
         *parts: Any,
         hidden: Hidden,
         quality: np.ndarray,
+        obstacles: dict[str, str],
         make_model: Callable[[], LatentModel],
     ) -> None:
         super().__init__(*parts)
-        self._hidden, self._make_model = hidden, make_model
+        self._hidden, self._make_model, self._obstacles = hidden, make_model, obstacles
         self.mixing = "linear" if hidden.encoder.network is None else "neural"
         self.identified = hidden.identified[self.names]
         self.has_units = hidden.has_units[self.names]
@@ -57,7 +59,8 @@ class LatentPosterior(GraphPosterior):
         It is fitted when first needed, unless discovery was given images and a time limit.
 
         Returns:
-            A model with the queries of a fitted `SCM`. The observation is called "image" or "x".
+            A model with the queries of a fitted `SCM`. The observation is called "x", "image" or
+            "expression".
 
         >>> from elsewise.simulate.latent import chain_problem
         >>> chain = chain_problem()
@@ -73,7 +76,8 @@ class LatentPosterior(GraphPosterior):
         """Estimate the hidden variables behind observations.
 
         Args:
-            x: Vectors or images, shaped and scaled like those that discovery was given.
+            x: Vectors or images, shaped and scaled like those that discovery was given. A
+                `Dataset` with a condition has the offsets of the known batches taken out.
 
         Returns:
             A DataFrame with a row for each observation and a column for each hidden variable.
@@ -85,7 +89,9 @@ class LatentPosterior(GraphPosterior):
         >>> np.allclose(hidden.encode(chain.x), chain.z)
         True
         """
-        return self._hidden.encode(np.asarray(x))[self.names].set_axis(self._observed(x).index)
+        observed = self._observed(x)
+        z = self._hidden.encode(observed[self._hidden.observation], observed.condition)
+        return z[self.names].set_axis(observed.index)
 
     def counterfactual(self, x: Any, do: Do) -> np.ndarray:
         """What these observations would have been under `do`, by the best graph.
@@ -133,7 +139,8 @@ class LatentPosterior(GraphPosterior):
 
         Returns:
             A DataFrame with a row for each, and the columns `identified`, `has_units` and
-            `recovery`, which are the attributes of those names.
+            `recovery`, which are the attributes of those names. If any is not identified, a
+            column `reason` says why, and what would help.
 
         >>> from elsewise.simulate.latent import chain_problem
         >>> chain = chain_problem()
@@ -144,12 +151,14 @@ class LatentPosterior(GraphPosterior):
         z1        True       True       1.0
         z2        True       True       1.0
         """
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {"identified": self.identified, "has_units": self.has_units, "recovery": self.recovery}
         )
+        reasons = [self._obstacles.get(name, "") for name in self.names]
+        return table.assign(reason=reasons) if self._obstacles else table
 
     def __repr__(self) -> str:
-        table = self.variables().to_string(float_format="{:.3f}".format, na_rep="")
+        table = self.variables().iloc[:, :3].to_string(float_format="{:.3f}".format, na_rep="")
         return f"{super().__repr__()}\nHidden behind {self.mixing} mixing:\n{table}"
 
     def _repr_html_(self) -> str:
@@ -158,12 +167,17 @@ class LatentPosterior(GraphPosterior):
         return super()._repr_html_() + hidden_variables_html(self.mixing, self.variables())
 
     def _observed(self, x: Any) -> Dataset:
-        frame = x[[]] if isinstance(x, pd.DataFrame) else None
-        return Dataset(frame, arrays={self._hidden.observation: x})
+        observed, name = observations(x), self._hidden.observation
+        frame, condition = observed.to_frame(), x.condition if isinstance(x, Dataset) else None
+        if condition is not None:
+            frame[condition.name] = condition.array
+        label = None if condition is None else str(condition.name)
+        return Dataset(frame, arrays={name: observed["x"]}, condition=label)
 
     def _to_saved(self) -> Saved:
         saved = super()._to_saved()
         saved.description["type"] = "LatentPosterior"
+        saved.description["obstacles"] = self._obstacles
         saved.arrays["recovery"] = self.recovery[self._order].to_numpy()
         saved.add_part("model", self.model.to_saved())
         return saved
@@ -175,5 +189,6 @@ class LatentPosterior(GraphPosterior):
             *cls._parts(saved),
             hidden=model.hidden,
             quality=saved.arrays["recovery"],
+            obstacles=saved.description.get("obstacles", {}),
             make_model=lambda: model,
         )

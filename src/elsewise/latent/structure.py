@@ -21,6 +21,7 @@ from elsewise.discovery.samplers.search import (
     toggled_score,
 )
 from elsewise.discovery.score_choice import choose_score, score_name
+from elsewise.discovery.scores.building import edge_log_odds
 from elsewise.discovery.scores.scorer import Scorer, local_score
 from elsewise.discovery.weights import Weights, posterior_weights
 from elsewise.latent.measurement import MeasurementModel
@@ -33,13 +34,15 @@ _ORDERS, _SAMPLES_AN_ORDER, _BURN_IN = 25, 40, 5
 class Structure:
     """`graphs` is what can be said of the hidden variables; `working` relates the estimates.
 
-    They differ only where a variable is unidentified. `working` starts with its best graph.
+    They differ only where a variable is unidentified. `working` starts with its best graph, and
+    `working_weights` has a draw of the slopes for each of its graphs.
     """
 
     graphs: Graphs
     weights: Weights
     score: str
     working: np.ndarray
+    working_weights: np.ndarray | None = None
 
 
 def find_structure(
@@ -64,7 +67,7 @@ def find_structure(
         allowed=free.allowed
         & np.outer(recovery.is_encoded, recovery.is_encoded & ~recovery.is_noise)
     )
-    error = recovery.unexplained / z.var(0)
+    error = np.maximum(recovery.unexplained, recovery.error.diagonal()) / z.var(0)
     columns = Columns(names, z, Design.pooled(was_set), nowhere, nowhere, error)
     choice = choose_score(columns, wanted, False, constraints, generator)
     naive, units = choice.score, choice.units
@@ -85,45 +88,49 @@ def find_structure(
     working = np.concatenate([run[_BURN_IN:] for run in runs]).swapaxes(1, 2)
     first = Scorer.of(scores[0])
     best = best_given_order(first, allowed, required, orders[0], rough.best.T.copy())[0].T
-    weights = posterior_weights(
-        scores, working, best, np.where(recovery.identified, units, np.nan), generator
-    )
+    weights = posterior_weights(scores, working, best, units, generator)
     dense = np.full(working.shape, np.nan)
     dense[working] = weights.draws
     places = np.repeat(np.argsort(orders, axis=1), _SAMPLES_AN_ORDER, axis=0)
-    samples = blur_unidentified(working, places, recovery, generator)
+    samples = with_prior_edges(working, places, recovery, generator)
+    is_known = np.outer(recovery.identified, recovery.identified)
+    chosen = generator.permutation(len(working))[:99]
     graphs = Graphs(
         samples,
         samples.mean(0),
-        best & np.outer(recovery.identified, recovery.identified),
+        best & is_known,
         rough.method,
         rough.disagreement,
     )
     return Structure(
         graphs,
-        Weights(dense[samples], weights.best),
+        Weights(
+            np.where(is_known, dense, np.nan)[samples], np.where(is_known, weights.best, np.nan)
+        ),
         score_name(naive),
-        np.concatenate([best[None], generator.permutation(working)[:99]]),
+        np.concatenate([best[None], working[chosen]]),
+        np.concatenate([weights.best[None], dense[chosen]]),
     )
 
 
-def blur_unidentified(
+def with_prior_edges(
     samples: np.ndarray, places: np.ndarray, recovery: Recovery, generator: np.random.Generator
 ) -> np.ndarray:
-    """Give an unidentified variable a random place and random edges.
+    """The data say nothing of an unidentified variable's place and edges, so the prior draws them.
 
-    An edge into a variable that depends on one may really pass through it, so it gets even odds.
+    An edge into a variable that depends on one may really pass through it. The data cannot tell
+    those two graphs apart, so they get even odds.
     """
     known = recovery.identified
     if known.all():
         return samples
     places = np.where(known, places, generator.uniform(-1, len(known), places.shape))
-    coin = generator.random(samples.shape) < 0.5
+    lots, odds = generator.random(samples.shape), 2 * np.exp(edge_log_odds(len(known)))
     is_suspect = recovery.hides_confounding | (samples[:, ~known].any(1).mean(0) > 0.5)
     return np.where(
         np.outer(known, known),
-        samples & (coin | ~is_suspect),
-        coin & (places[:, :, None] < places[:, None, :]),
+        samples & ((lots < 0.5) | ~is_suspect),
+        (lots < odds / (1 + odds)) & (places[:, :, None] < places[:, None, :]),
     )
 
 

@@ -6,6 +6,7 @@ from elsewise.mechanisms import legacy  # noqa: F401 (importing it registers tho
 from elsewise.mechanisms.array.autoencoder import ConditionalVAE
 from elsewise.mechanisms.array.coupling_flow import CouplingFlow
 from elsewise.mechanisms.array.flow_matching import FlowMatching
+from elsewise.mechanisms.array.negative_binomial import NegativeBinomial
 from elsewise.mechanisms.base import Mechanism
 from elsewise.mechanisms.linear import LinearGaussian
 from elsewise.mechanisms.registry import register
@@ -27,6 +28,7 @@ __all__ = [
     "Kind",
     "LinearGaussian",
     "Mechanism",
+    "NegativeBinomial",
     "OrderedSteps",
     "ParentFeatures",
     "Rows",

@@ -2,11 +2,19 @@
 
 from elsewise.data.kinds import Kind
 from elsewise.mechanisms.array.flow_matching import FlowMatching
+from elsewise.mechanisms.array.negative_binomial import NegativeBinomial
 from elsewise.mechanisms.base import Mechanism
 from elsewise.mechanisms.scalar.discrete import CountSteps, GumbelMax, OrderedSteps
 from elsewise.mechanisms.scalar.spline_flow import SplineFlow
 
-_IN_ORDER_OF_PREFERENCE = (SplineFlow, OrderedSteps, GumbelMax, CountSteps, FlowMatching)
+_IN_ORDER_OF_PREFERENCE = (
+    SplineFlow,
+    OrderedSteps,
+    GumbelMax,
+    CountSteps,
+    FlowMatching,
+    NegativeBinomial,
+)
 
 
 def default_mechanism(kind: Kind) -> Mechanism:

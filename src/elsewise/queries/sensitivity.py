@@ -68,8 +68,8 @@ class Sensitivity(Answer):
             The `estimate`, `low` and `high`.
 
         >>> answer = ew.sensitivity(model, patients, "pressure", {"treated": 1}, {"treated": 0})
-        >>> round(answer.at(0.5, 0.5)["estimate"], 1)
-        -3.6
+        >>> float(answer.at(0.5, 0.5)["estimate"].round(1))
+        -3.5
         """
         if not (0 <= treatment < 1 and 0 <= outcome <= 1):
             raise InputError(f"Strengths are shares below 1, unlike {treatment!r} and {outcome!r}.")
@@ -257,7 +257,7 @@ def _label(model: CausalModel, data: Dataset, treatment: str, do: Do) -> Any:
 
 def _strength(bias: float) -> float:
     """The r, the same for treatment and outcome, at which r / √(1 − r) is `bias`."""
-    return (math.sqrt(bias**4 + 4 * bias**2) - bias**2) / 2
+    return float(math.sqrt(bias**4 + 4 * bias**2) - bias**2) / 2
 
 
 def _first_to_reach_zero(answer: Sensitivity) -> float:

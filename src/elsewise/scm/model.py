@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from elsewise.data.dataset import Data, Dataset, as_dataset
-from elsewise.data.kinds import Kind
+from elsewise.data.kinds import Kind, Vector
 from elsewise.data.large_arrays import allocate
 from elsewise.data.rebuilding import named_like
 from elsewise.diagnostics import Diagnostics, UncertaintyWarning, recording, warn
@@ -145,7 +145,7 @@ class CausalModel:
                 drawn |= {name for name, rows in recomputed.items() if noise.is_drawn(name, rows)}
             _warn_of_chance(draws, self._sources_of_chance(query, drawn, actions))
         index = data.index if draws is None else _with_draws(data.index, draws)
-        result = collector.as_dataset(Counterfactuals, index, data.affine, self._condition)
+        result = collector.as_dataset(Counterfactuals, index, data, self._condition)
         result.effective_sample_size = pd.Series(query.effective_sample_size, data.index)
         result.diagnostics = tuple(diagnostics)
         return result
@@ -349,6 +349,16 @@ def checked_cases(model: object, data: Data) -> Dataset:
     if not len(cases := as_dataset(data)):
         raise InputError("The data has no rows.")
     cases, condition = named_like(cases, model.kinds), cases.condition
+    for name, kind in model.kinds.items():
+        is_named = isinstance(kind, Vector) and kind.features and name in cases
+        if is_named and getattr(cases.kind(name), "features", ()) not in (
+            (),
+            vars(kind)["features"],
+        ):
+            raise InputError(
+                f"The features of {name!r} are not those that the model was fitted on, in the "
+                f"same order. Select model.kinds[{name!r}].features."
+            )
     if model.state.conditions is not None:
         return model.state.conditions.applied_to(cases)
     if condition is not None and condition.name in (*model.kinds, model.state.groups):

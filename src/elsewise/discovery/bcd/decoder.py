@@ -20,6 +20,9 @@ from elsewise.randomness import torch_generator
 _MAX_CONDITIONS, _MAX_HIDDEN = 1000, 30
 # Hours of training, and 200 times what the paper takes.
 _MAX_STEPS = 1_000_000
+# The first gradients are thousands of times the later ones. With its usual 0.999, Adam remembers
+# them, and takes tiny steps for most of the run.
+_ADAM_MEMORY = 0.9, 0.99
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,7 @@ def fit_decoder_bcd(
     start = torch.randn(shape, generator=generator, dtype=torch.float32)
     decoder = torch.nn.Parameter(start / len(names) ** 0.5)
     parameters = [*posterior.parameters(), decoder]
-    optimiser = torch.optim.Adam(parameters, settings[0].learning_rate, fused=True)
+    optimiser = torch.optim.Adam(parameters, settings[0].learning_rate, _ADAM_MEMORY, fused=True)
 
     @torch.no_grad()
     def snapshot(count: int) -> Fit:

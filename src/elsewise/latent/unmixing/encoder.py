@@ -1,10 +1,13 @@
 """The map from an observation to estimates of the hidden variables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
+from elsewise.data.counts import library_sizes, log_normalised
 from elsewise.data.kinds import Kind, Vector
 from elsewise.data.rows import as_tensor
 from elsewise.io.model_file import Saved
@@ -12,12 +15,56 @@ from elsewise.networks.encoders import ArrayEncoder
 from elsewise.randomness import building_layers, torch_generator
 
 ENCODER_WIDTH = 256
+MAX_LINEAR_DIMENSIONS = 2048
+_LEAST_DETECTED = 0.005
 _CHUNK_VALUES = 2**22
 
 
 @dataclass
+class Reader:
+    """From x to flat sensors.
+
+    Attributes:
+        depth: For counts, the library size that each row is scaled to before it is logged.
+        genes: For counts, the features that are read.
+        batches: The labels of the batches that were seen, as text.
+        offsets: (batches, sensors) what each of those adds.
+    """
+
+    depth: float = 0.0
+    genes: list[int] = field(default_factory=list)
+    batches: list[str] = field(default_factory=list)
+    offsets: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+
+    @classmethod
+    def of_counts(cls, counts: Any, wanted: list[int]) -> "Reader":
+        """Of very many genes it reads the `wanted` ones, and those that vary most beyond chance."""
+        some, depth = (
+            counts[:: 1 + counts.shape[0] // 5000],
+            float(np.median(library_sizes(counts))),
+        )
+        scaled = np.expm1(log_normalised(some, depth))
+        spread = (scaled.var(0) - scaled.mean(0) * np.mean(depth / library_sizes(some))) / (
+            scaled.mean(0) + 1e-9
+        )
+        spread[(scaled > 0).mean(0) < _LEAST_DETECTED] = -np.inf
+        spread[wanted] = np.inf
+        ranked = np.argsort(-spread)[: min(MAX_LINEAR_DIMENSIONS, (spread > -np.inf).sum())]
+        return cls(depth, sorted(ranked.tolist()))
+
+    def __call__(self, x: Any, batch: pd.Series | None = None) -> np.ndarray:
+        sensors = log_normalised(x, self.depth, self.genes) if self.depth else x.reshape(len(x), -1)
+        if batch is not None and self.batches:
+            codes = pd.Index(self.batches).get_indexer(batch.astype(str))
+            sensors = sensors if self.depth else sensors.astype(float)
+            for code, offset in enumerate(self.offsets):
+                sensors[codes == code] -= offset
+        return sensors
+
+
+@dataclass
 class Encoder:
-    """(network(x), or x itself) @ matrix + offset. A vector's network sees its `components`."""
+    """(network(x), or its sensors) @ matrix + offset. A vector's network sees its `components`."""
 
     kind: Kind
     matrix: np.ndarray
@@ -25,15 +72,19 @@ class Encoder:
     network: ArrayEncoder | None = None
     components: np.ndarray | None = None
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        chunks = np.array_split(x, 1 + x.size // _CHUNK_VALUES)
-        return np.concatenate(
-            [self._features(chunk) @ self.matrix + self.offset for chunk in chunks]
-        )
+    reader: Reader = field(default_factory=Reader)
 
-    def _features(self, x: np.ndarray) -> np.ndarray:
+    def __call__(self, x: Any, batch: pd.Series | None = None) -> np.ndarray:
+        size = max(1, _CHUNK_VALUES // self.kind.size)
+        parts = [slice(start, start + size) for start in range(0, max(x.shape[0], 1), size)]
+        features = (
+            self._features(x[rows], None if batch is None else batch.iloc[rows]) for rows in parts
+        )
+        return np.concatenate([part @ self.matrix + self.offset for part in features])
+
+    def _features(self, x: Any, batch: pd.Series | None) -> np.ndarray:
         if self.network is None:
-            return x.reshape(len(x), len(self.matrix))
+            return self.reader(x, batch)
         if self.components is not None:
             x = x @ self.components
         device = next(self.network.parameters()).device
@@ -47,7 +98,9 @@ class Encoder:
         if self.network is not None:
             for key, value in self.network.state_dict().items():
                 arrays[f"network/{key}"] = value.numpy(force=True)
-        return Saved({"kind": self.kind.to_json()}, arrays)
+        reader = {key: value for key, value in vars(self.reader).items() if key != "offsets"}
+        arrays["batch_offsets"] = self.reader.offsets
+        return Saved({"kind": self.kind.to_json(), "reader": reader}, arrays)
 
     @classmethod
     def from_saved(cls, saved: Saved, device: torch.device) -> "Encoder":
@@ -60,4 +113,6 @@ class Encoder:
                 network = ArrayEncoder(inputs, len(matrix), ENCODER_WIDTH)
             network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
             network.to(device)
-        return cls(kind, matrix, arrays["offset"], network, components)
+        reader = Reader(**saved.description.get("reader", {}))
+        reader.offsets = arrays.get("batch_offsets", reader.offsets)
+        return cls(kind, matrix, arrays["offset"], network, components, reader)

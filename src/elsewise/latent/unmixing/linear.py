@@ -10,6 +10,7 @@ is as quiet. With n rows, eigenvalues λ₀ < λₖ and eigenvectors uₖ, its c
 (Anderson 1963, Asymptotic theory for principal component analysis).
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,13 +18,15 @@ from scipy import linalg
 
 from elsewise.errors import listing
 from elsewise.latent.experiments import Experiments
-from elsewise.latent.unmixing.encoder import Encoder
-from elsewise.latent.unmixing.moments import centred_by_condition
+from elsewise.latent.unmixing.moments import centred_by_condition, without_error
 from elsewise.latent.unmixing.projection import Projection
 from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recovery
-from elsewise.latent.unmixing.withheld import noise_direction, refine
+from elsewise.latent.unmixing.unknown_values import Refined, noise_direction, refine
 
 _TOLERATED_LEAK = 0.05
+# Single cells are read poorly one by one, but that error is of known size.
+_POOR_QUALITY_IN_A_SCREEN = 0.5
+_LEAST_SHARE_CUT, _ALIKE = 0.25, 0.9
 
 
 @dataclass
@@ -45,7 +48,11 @@ def linear_recovery(
     noises: dict[int, np.ndarray] = {}
     obstacles: dict[int, str] = {}
     for node in range(hidden):
-        found = _direction(experiments, projection, conditions, node, has_units[node])
+        found: _Direction | np.ndarray | str
+        if node in experiments.anchors and not has_units[node]:
+            found = _anchored(experiments.sensors[:, experiments.anchors[node]], projection)
+        else:
+            found = _direction(experiments, projection, conditions, node, has_units[node])
         if isinstance(found, str):
             obstacles[node] = found
         elif isinstance(found, _Direction):
@@ -55,7 +62,7 @@ def linear_recovery(
     # With no spare sensor, only the set rows show the noise.
     noise = projection.noise
     if not noise and pinned:
-        noise = min(found.error / (found.vector @ found.vector) for found in pinned.values())
+        noise = min(one.error / (one.vector @ one.vector) for one in pinned.values())
     unmixing = np.zeros((hidden, hidden))
     covariances = np.zeros((hidden,) * 3)
     offset = np.zeros(hidden)
@@ -63,25 +70,26 @@ def linear_recovery(
     for node, direction in pinned.items():
         unmixing[node], offset[node] = direction.vector, direction.offset
         covariances[node] = direction.covariance
-        margin = 1 + 5 / was_set[:, node].sum() ** 0.5
+        margin = 1 + 5 / max(was_set[:, node].sum(), 1) ** 0.5
         from_noise = noise * direction.vector @ direction.vector * margin
         misfit[node] = max(0, direction.error - from_noise)
     for node, vector in noises.items():
         unmixing[node] = vector
     _drop_repeated_directions(unmixing, y, names, obstacles)
+    _drop_alike_noises(noises, y[~was_set[:, list(noises)].any(1)], names, obstacles)
     hides_confounding = _complete(unmixing, y, was_set, list(obstacles))
     is_noise = np.isin(np.arange(hidden), list(obstacles))
     if withheld := [node for node in noises if node not in obstacles]:
         refinements = refine(unmixing, y, was_set, conditions, withheld, is_noise, noise, generator)
+        are_hard = _are_hard(experiments.interventions, refinements, hidden - len(pinned), hidden)
         for node, refined in refinements.items():
             unmixing[node], covariances[node] = refined.vector, refined.covariance
-            if refined.leaked_share > _TOLERATED_LEAK:
+            is_vague = refined.leaked_share > _TOLERATED_LEAK
+            is_cut = are_hard or (refined.shows_cut and experiments.interventions == "auto")
+            if is_vague or not is_cut:
                 unmixing[node], covariances[node], is_noise[node] = refined.noise, 0, True
                 hides_confounding = True
-                obstacles[node] = (
-                    f"the rows that set {names[node]!r} barely tell it from its causes: "
-                    "give the values it was set to, or set it together with other variables"
-                )
+                obstacles[node] = _only_its_noise(names[node], is_vague)
     has_units &= ~is_noise
     # Without units, a variable is standardised, and rises with the sensor that shows it most.
     spread = (y @ unmixing.T).std(0)
@@ -93,11 +101,18 @@ def linear_recovery(
     leaks = mixing.T @ covariances @ mixing * factor[:, None, None] ** 2
     error = noise * unmixing @ unmixing.T
     missed = error.diagonal() + misfit + np.einsum("kij,ij->k", leaks, np.cov(unmixing @ y.T))
-    quality = np.sqrt((1 - missed / (spread * factor) ** 2).clip(0))
-    for node in np.flatnonzero((quality < POOR_QUALITY) & ~is_noise).tolist():
-        obstacles[node] = poor_recovery(names[node], quality[node])
+    variances, is_screened = (spread * factor) ** 2, np.isin(np.arange(hidden), list(noises))
+    for node in noises:
+        # A target is a small part of a large screen, so its own rows count as much as the rest.
+        parts = [y[rows] @ unmixing[node] for rows in (was_set[:, node], ~was_set[:, node])]
+        balanced = np.mean([part.var() for part in parts]) + np.var([part.mean() for part in parts])
+        variances[node] = max(variances[node], balanced)
+    quality = np.sqrt((1 - missed / variances).clip(0))
+    least = np.where(is_screened, _POOR_QUALITY_IN_A_SCREEN, POOR_QUALITY)
+    for node in np.flatnonzero((quality < least) & ~is_noise).tolist():
+        obstacles[node] = poor_recovery(names[node], quality[node], has_units[node])
     matrix = projection.basis @ unmixing.T
-    encoder = Encoder(experiments.kind, matrix, offset * has_units - projection.centre @ matrix)
+    encoder = experiments.linear_encoder(matrix, projection.centre, offset * has_units)
     quality = np.where(is_noise, np.nan, quality)
     return Recovery(
         encoder=encoder,
@@ -111,6 +126,44 @@ def linear_recovery(
         obstacles=obstacles,
         hides_confounding=hides_confounding,
     )
+
+
+def no_effect(name: str) -> str:
+    return (
+        f"the experiment on {name!r} has no detectable effect on x: check that it worked, or add "
+        "rows or sensors"
+    )
+
+
+def _only_its_noise(name: str, is_vague: bool) -> str:
+    if is_vague:
+        return (
+            f"the rows that set {name!r} barely tell it from its causes: add such rows, name a "
+            "sensor that reads it alone in anchors=, or give the values that it was set to"
+        )
+    return (
+        f"the experiment on {name!r} may only have shifted or scaled its noise, so x shows that "
+        "noise but not its edges: name a sensor that reads it alone in anchors=, or pass "
+        "interventions='hard' if the experiment cuts it from its causes"
+    )
+
+
+def _are_hard(wanted: str, refinements: dict[int, Refined], unknown: int, hidden: int) -> bool:
+    """A hard experiment on a variable without causes looks like a soft one.
+
+    So it is taken as hard if enough of the others visibly cut their targets from their causes.
+    """
+    cuts = sum(refined.shows_cut for refined in refinements.values()) + hidden - unknown
+    return wanted == "hard" or (wanted == "auto" and cuts >= _LEAST_SHARE_CUT * hidden)
+
+
+def _anchored(sensor: np.ndarray, projection: Projection) -> _Direction:
+    """The variable is what that sensor would read without its noise."""
+    y = projection.y
+    scatter, centred = y.T @ y / len(y), sensor - sensor.mean()
+    vector = np.linalg.solve(scatter, y.T @ centred / len(y))
+    signal = without_error(scatter, projection.noise * np.eye(len(scatter)))
+    return _Direction(vector, 0.0, (centred - y @ vector).var() * np.linalg.inv(signal) / len(y), 0)
 
 
 def _direction(
@@ -142,10 +195,13 @@ def _direction(
         quietest = np.linalg.svd(residual, compute_uv=False)[-1] ** 2 / degrees
         if always.any():
             return unclear
-        if quietest > max(projection.floor, projection.noise * _chance(degrees)):
-            vector = noise_direction(y, was_set, conditions)
-            return unclear if vector is None else vector
-        return _quietest(residual, degrees, projection) or unclear
+        if quietest <= max(projection.floor, projection.noise * _chance(degrees)):
+            # The variable was set to one value, if that direction is not quiet elsewhere too.
+            found = _quietest(residual, degrees, projection)
+            if found and (y @ found.vector)[~was_set].var() > 4 * max(quietest, projection.floor):
+                return found
+        vector = noise_direction(y, was_set)
+        return no_effect(name) if vector is None else vector
     setting, centred = values[known] - values[known].mean(), y[known] - y[known].mean(0)
     response = setting @ centred / (setting @ setting) if varies else np.zeros(y.shape[1])
     degrees = known.sum() - (2 if varies else 1)
@@ -195,6 +251,25 @@ def _drop_repeated_directions(
                 f"{names[node]!r} shares its direction in x with another of "
                 f"{listing(np.array(names)[tied])}: check the targets, or add sensors"
             )
+
+
+def _drop_alike_noises(
+    noises: dict[int, np.ndarray], y: np.ndarray, names: list[str], obstacles: dict[int, str]
+) -> None:
+    """Different variables' noises are independent in the rows `y`, which set none of them."""
+    if len(noises) < 2 or len(y) < 10:
+        return
+    is_alike = np.abs(np.corrcoef(np.stack(list(noises.values())) @ y.T)) > _ALIKE
+    for node, row in zip(noises, is_alike, strict=True):
+        if row.sum() > 1:
+            obstacles[node] = alike_effects(names[other] for other in np.array(list(noises))[row])
+
+
+def alike_effects(names: Iterable[str]) -> str:
+    return (
+        f"the experiments on {listing(names)} change x in the same way, so they cannot be told "
+        "apart: give them one name, or add sensors that part them"
+    )
 
 
 def _complete(unmixing: np.ndarray, y: np.ndarray, was_set: np.ndarray, unknown: list[int]) -> bool:

@@ -4,11 +4,13 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.decomposition import FactorAnalysis
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import RidgeCV
 
 from elsewise.errors import InputError
 from elsewise.latent.experiments import Experiments, too_few_dimensions
-
-MAX_LINEAR_DIMENSIONS = 2048
+from elsewise.latent.unmixing.encoder import MAX_LINEAR_DIMENSIONS
 
 
 @dataclass
@@ -30,12 +32,12 @@ class Projection:
     @classmethod
     def of(cls, experiments: Experiments) -> "Projection":
         hidden, dtype = len(experiments.names), experiments.x.dtype
-        if experiments.x[0].size > MAX_LINEAR_DIMENSIONS:
+        if experiments.kind.size > MAX_LINEAR_DIMENSIONS:
             raise InputError(
                 f"Linear mixing takes at most {MAX_LINEAR_DIMENSIONS} values a row, not "
-                f"{experiments.x[0].size}. Shrink x, or use mixing='neural'."
+                f"{experiments.kind.size}. Shrink x, or use mixing='neural'."
             )
-        x = experiments.x.reshape(len(experiments.x), -1).astype(float)
+        x = experiments.sensors.astype(float)
         centre, live = x.mean(0), np.ptp(x, axis=0) > 0
         sensors = int(live.sum())
         if sensors < hidden:
@@ -66,12 +68,21 @@ class Projection:
         has_surplus = dropped.max(initial=0) > max(floor, chance * noise)
         return cls(centre, basis, (x - centre) @ basis, noise, floor, has_surplus)
 
+    @classmethod
+    def by_regression(cls, experiments: Experiments) -> "Projection":
+        """Onto each variable's best line, for an x whose strongest directions may be others."""
+        x = experiments.sensors.astype(float)
+        centre, scale, lines = x.mean(0), np.where(x.std(0) > 0, x.std(0), np.inf), []
+        for values in experiments.values.T:
+            rows = ~np.isnan(values)
+            ridge = RidgeCV(np.logspace(-6, 3, 10)).fit((x[rows] - centre) / scale, values[rows])
+            lines.append(ridge.coef_)
+        basis = np.linalg.qr(np.transpose(lines))[0] / scale[:, None]
+        return cls(centre, basis, (x - centre) @ basis, 0.0, 1e-20, has_surplus=True)
+
 
 def _noise_shares(root: np.ndarray, factors: int) -> np.ndarray:
     """By factor analysis, each sensor's noise variance, where rootᵀ root is their correlation."""
-    from sklearn.decomposition import FactorAnalysis
-    from sklearn.exceptions import ConvergenceWarning
-
     # These few rows have mean zero and the same correlations as all of x.
     rows = np.vstack([root, -root]) * len(root) ** 0.5
     # The usual start: what the other sensors leave unexplained of each. EM moves slowly, and from

@@ -1,6 +1,7 @@
 """An encoder of the hidden variables, and how far it can be trusted."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -36,13 +37,29 @@ class Recovery:
     obstacles: dict[int, str] = field(default_factory=dict)
     hides_confounding: bool = False
 
+    @classmethod
+    def of_nothing(cls, encoder: Encoder, hidden: int) -> "Recovery":
+        errors = (np.zeros((hidden,) * axes) for axes in (2, 3, 1))
+        flags = (np.zeros(hidden, bool) for _ in range(3))
+        parts: list[Any] = [*errors, np.full(hidden, np.nan), *flags]
+        return cls(encoder, *parts)
+
+    def filled(self, part: "Recovery", places: list[int]) -> "Recovery":
+        """Itself, with the variables at `places` taken from `part`."""
+        for name, array in vars(part).items():
+            if isinstance(array, np.ndarray):
+                vars(self)[name][np.ix_(*[places] * array.ndim)] = array
+        self.encoder.matrix[:, places] = part.encoder.matrix
+        self.encoder.offset[places] = part.encoder.offset
+        self.obstacles |= {places[node]: reason for node, reason in part.obstacles.items()}
+        self.hides_confounding |= part.hides_confounding
+        return self
+
     @property
     def identified(self) -> np.ndarray:
         return ~np.isin(np.arange(len(self.quality)), list(self.obstacles))
 
 
-def poor_recovery(name: str, quality: float) -> str:
-    return (
-        f"{name!r} is poorly recovered from x (correlation {quality:.2f}): add rows that set it, "
-        "to widely spread known values"
-    )
+def poor_recovery(name: str, quality: float, has_values: bool = True) -> str:
+    remedy = "rows that set it, to widely spread known values" if has_values else "sensors or reads"
+    return f"{name!r} is poorly recovered from x (correlation {quality:.2f}): add {remedy}"

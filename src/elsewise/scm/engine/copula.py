@@ -18,7 +18,7 @@ from elsewise.mechanisms.base import Mechanism, drawing_from
 if TYPE_CHECKING:
     from elsewise.scm.engine.worlds import World
 
-_CANDIDATES = 32
+_CANDIDATES = 24
 
 
 @dataclass

@@ -5,7 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from elsewise.data.counts import as_sparse
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Kind, Volume
 from elsewise.data.large_arrays import allocate
@@ -58,15 +60,19 @@ class Collector:
         self,
         result_class: type[Result],
         index: pd.Index,
-        affine: np.ndarray | None = None,
+        cases: Dataset | None = None,
         condition: str | None = None,
     ) -> Result:
-        """With each row's draws one after another. `affine` is that of the cases asked about."""
+        """With each row's draws one after another. It keeps the affine and sparsity of `cases`."""
         arrays, columns = {}, {}
         for name, kind in self.kinds.items():
             values = self.values[name].reshape(len(index), *kind.shape)
             if kind.is_array:
-                arrays[name] = values
+                arrays[name] = (
+                    as_sparse(values)
+                    if sparse.issparse(cases and name in cases and cases[name])
+                    else values
+                )
             else:
                 columns[name] = kind.decode(values)
         was_set = pd.DataFrame({name: mask.ravel() for name, mask in self.was_set.items()}, index)
@@ -78,5 +84,5 @@ class Collector:
             intervened=was_set.drop(columns=[condition] if condition else []),
             kinds={name: kind for name, kind in self.kinds.items() if name != condition},
             condition=condition,
-            affine=affine if has_volume else None,
+            affine=cases.affine if cases and has_volume else None,
         )

@@ -81,12 +81,8 @@ class Noise:
     chosen: dict[str, Callable[[], Tensor]] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Tensor:
-        if (
-            name not in self.found
-            and name not in self.chosen
-            and self.copula
-            and name in self.copula.names
-        ):
+        if name not in self.found and name not in self.chosen and self._is_coupled(name):
+            assert self.copula is not None
             generator = torch_generator(self.seed, "hidden causes")
             self.found = self.copula.noises(self.equations, self.factual, generator) | self.found
         if name not in self.found:
@@ -102,6 +98,12 @@ class Noise:
             return True
         mechanism = self.equations[name]
         return bool(mechanism.is_ambiguous(*self.factual.value_and_parents(mechanism, among)).any())
+
+    def _is_coupled(self, name: str) -> bool:
+        """Whether other noises tell of this one, through a hidden cause."""
+        if self.copula is None or name not in self.copula.names:
+            return False
+        return self.is_drawn(name, torch.ones_like(self.factual.is_set[name]))
 
     def _find(self, mechanism: Mechanism) -> Tensor:
         observed = self.factual.usable(mechanism.name, mechanism.parent_kinds)
