@@ -11,6 +11,7 @@ from elsewise.latent.unmixing.linear import linear_recovery
 from elsewise.latent.unmixing.neural import check_has_values, held_out_rows, neural_recovery
 from elsewise.latent.unmixing.projection import Projection
 from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery
+from elsewise.latent.unmixing.regression import regression_recovery
 from elsewise.latent.unmixing.screens import screen_recovery, without_escapes
 from elsewise.training.budget import Budget
 from elsewise.training.distributed import Workers
@@ -53,9 +54,7 @@ def recover(
         if _is_linear(experiments, projection, linear):
             return linear, experiments
         if experiments.varying().all() and experiments.kind.size > len(experiments.names):
-            by_lines = linear_recovery(
-                experiments, Projection.by_regression(experiments), generator
-            )
+            by_lines = regression_recovery(experiments)
             everywhere, all_of_them = np.ones(len(experiments.x), bool), experiments.varying()
             linear = min(
                 (linear, by_lines),

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from elsewise.diagnostics import AssumptionWarning, warn
 from elsewise.errors import listing
 from elsewise.latent.experiments import Experiments
 from elsewise.latent.unmixing.moments import centred_by_condition, without_error
@@ -24,6 +25,7 @@ from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recov
 from elsewise.latent.unmixing.unknown_values import Refined, noise_direction, refine
 
 _TOLERATED_LEAK = 0.05
+_CLEAR_SEPARATION, _LEAST_KEPT = 0.25, 0.7
 # Single cells are read poorly one by one, but that error is of known size.
 _POOR_QUALITY_IN_A_SCREEN = 0.5
 _LEAST_SHARE_CUT, _ALIKE = 0.25, 0.9
@@ -81,6 +83,16 @@ def linear_recovery(
     is_noise = np.isin(np.arange(hidden), list(obstacles))
     if withheld := [node for node in noises if node not in obstacles]:
         refinements = refine(unmixing, y, was_set, conditions, withheld, is_noise, noise, generator)
+        if any(
+            _is_blunted(y, was_set[:, node], noises[node], refinements[node]) for node in withheld
+        ):
+            message = (
+                "The variables' noises are not independent in x, so something else acts on several "
+                "of them. Each is read along the direction in which its experiment moves x, which "
+                "may hold traces of its causes, and no edge is sure."
+            )
+            warn(AssumptionWarning(message, [names[node] for node in withheld]))
+            refinements, hides_confounding = {}, True
         are_hard = _are_hard(experiments.interventions, refinements, hidden - len(pinned), hidden)
         for node, refined in refinements.items():
             unmixing[node], covariances[node] = refined.vector, refined.covariance
@@ -146,6 +158,15 @@ def _only_its_noise(name: str, is_vague: bool) -> str:
         "noise but not its edges: name a sensor that reads it alone in anchors=, or pass "
         "interventions='hard' if the experiment cuts it from its causes"
     )
+
+
+def _is_blunted(y: np.ndarray, was_set: np.ndarray, start: np.ndarray, refined: Refined) -> bool:
+    """Whether making the noises independent cost much of how well this one shows its experiment."""
+    shift = y[was_set].mean(0) - y[~was_set].mean(0)
+    before, after = (
+        (shift @ own) ** 2 / (y[~was_set] @ own).var() for own in (start, refined.noise)
+    )
+    return bool(before > _CLEAR_SEPARATION and after < _LEAST_KEPT * before)
 
 
 def _are_hard(wanted: str, refinements: dict[int, Refined], unknown: int, hidden: int) -> bool:

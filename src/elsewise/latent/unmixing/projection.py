@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.decomposition import FactorAnalysis
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import RidgeCV
 
 from elsewise.errors import InputError
 from elsewise.latent.experiments import Experiments, too_few_dimensions
@@ -67,18 +66,6 @@ class Projection:
         chance = 3 * (1 + (sensors / len(x)) ** 0.5) ** 2
         has_surplus = dropped.max(initial=0) > max(floor, chance * noise)
         return cls(centre, basis, (x - centre) @ basis, noise, floor, has_surplus)
-
-    @classmethod
-    def by_regression(cls, experiments: Experiments) -> "Projection":
-        """Onto each variable's best line, for an x whose strongest directions may be others."""
-        x = experiments.sensors.astype(float)
-        centre, scale, lines = x.mean(0), np.where(x.std(0) > 0, x.std(0), np.inf), []
-        for values in experiments.values.T:
-            rows = ~np.isnan(values)
-            ridge = RidgeCV(np.logspace(-6, 3, 10)).fit((x[rows] - centre) / scale, values[rows])
-            lines.append(ridge.coef_)
-        basis = np.linalg.qr(np.transpose(lines))[0] / scale[:, None]
-        return cls(centre, basis, (x - centre) @ basis, 0.0, 1e-20, has_surplus=True)
 
 
 def _noise_shares(root: np.ndarray, factors: int) -> np.ndarray:

@@ -10,6 +10,8 @@ from elsewise.latent.unmixing.discriminant import Discriminants
 from elsewise.latent.unmixing.linear import alike_effects, linear_recovery, no_effect
 from elsewise.latent.unmixing.recovery import Recovery
 
+_ROUGHNESS = 0.125
+
 
 def without_escapes(
     experiments: Experiments, y: np.ndarray, generator: np.random.Generator
@@ -51,6 +53,8 @@ def screen_recovery(
     projection = found.projection(experiments.sensors, groups)
     reduced = without_escapes(reduced, projection.y, generator)
     part = linear_recovery(reduced, projection, generator)
+    # Such an x is only roughly linear, which can leak one variable into another.
+    part.unexplained += _ROUGHNESS * part.error.diagonal()
     was_set = np.zeros_like(experiments.was_set)
     was_set[:, firsts] = reduced.was_set
     recovery = nothing.filled(part, firsts)
