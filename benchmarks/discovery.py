@@ -15,7 +15,7 @@ from common import header, peak_gigabytes, row, timed
 
 import elsewise as ew
 from elsewise.simulate.experiments import run_experiments
-from elsewise.simulate.graph_scores import auroc, calibration_error, expected_shd
+from elsewise.simulate.graph_scores import auroc, calibration_error, expected_shd, shd
 from elsewise.simulate.networks import RandomSCM
 
 COLUMNS = ("AUROC", "skeleton AUROC", "expected SHD", "seconds")
@@ -39,20 +39,10 @@ def standardised(variables, rows, seed, edges=2, bent=False):
 def sachs():
     folder = Path(sys.argv[1])
     header("Sachs", *COLUMNS)
-    for name, options in (
-        ("discrete", {}),
-        ("continuous", {}),
-        ("continuous", {"score": "linear"}),
-    ):
-        data = ew.read(folder / f"{name}.csv", intervened="intervened")
-        truth = nx.to_numpy_array(ew.read_graph(folder / "consensus-edges.csv"), data.names)
-        found, seconds = timed(ew.discover, data, **options)
-        note = " (asked for)" if options else ""
-        row(
-            f"{name}.csv, {found.score} score{note}",
-            *scores(found.edge_probabilities(), truth),
-            seconds,
-        )
+    data = ew.read(folder / "discrete.csv", intervened="intervened")
+    truth = nx.to_numpy_array(ew.read_graph(folder / "consensus-edges.csv"), data.names)
+    found, seconds = timed(ew.discover, data)
+    row("discrete", *scores(found.edge_probabilities(), truth), seconds)
     row("empty graph", *scores(0 * truth, truth), "")
 
 
@@ -69,27 +59,9 @@ def large():
     for variables, seeds in ((20, 1), (100, 3)):
         for seed in range(seeds):
             frame, truth = standardised(variables, 2000, seed)
-            for method in ("auto", "bcd-nets") if variables == 20 else ("auto",):
-                found, seconds = timed(ew.discover, frame, method=method)
-                row(
-                    f"d = {variables}, seed {seed}: {found.method}",
-                    *scores(found.edge_probabilities(), truth),
-                    seconds,
-                    found.chain_disagreement,
-                    peak_gigabytes(),
-                )
-            if variables == 20:
-                generator = np.random.default_rng(seed)
-                raw = RandomSCM.draw(20, 2, generator).sample(2000, generator)
-                for method in ("mcmc", "bcd-nets"):
-                    found, seconds = timed(ew.discover, raw, method=method, equal_variances=True)
-                    row(
-                        f"the same in its own units, `equal_variances`: {method}",
-                        *scores(found.edge_probabilities(), truth),
-                        seconds,
-                        "",
-                        "",
-                    )
+            found, seconds = timed(ew.discover, frame)
+            cells = *scores(found.edge_probabilities(), truth), seconds, found.chain_disagreement
+            row(f"d = {variables}, seed {seed}", *cells, peak_gigabytes())
             if seed == 0:
                 found, seconds = timed(boss, frame)
                 row(
@@ -99,6 +71,43 @@ def large():
                     "",
                     "",
                 )
+
+
+def widest():
+    header("ER-2, 5,000 rows", *COLUMNS, "peak GB")
+    frame, truth = standardised(500, 5000, 0)
+    found, seconds = timed(ew.discover, frame)
+    row("d = 500", *scores(found.edge_probabilities(), truth), seconds, peak_gigabytes())
+
+
+def ges(frame):
+    import gies
+
+    edges, _ = gies.fit_bic([frame.to_numpy()], [[]])
+    return np.where(edges.T, edges / 2, edges)
+
+
+def bcd_nets():
+    """In the paper's own regime. Here SHD counts a reversal once."""
+    header(
+        "100 rows, equal variances, expected SHD", "BCD Nets", "GES", "empty graph", "exact or MCMC"
+    )
+    options = {"equal_variances": True, "transform": "none"}
+    for variables, seeds in ((5, 3), (8, 3), (16, 3), (32, 1)):
+        for edges in (1, 2):
+            results = []
+            for seed in range(seeds):
+                generator = np.random.default_rng(seed)
+                truth = RandomSCM.draw(variables, edges, generator)
+                frame = truth.sample(100, generator).to_frame()
+                theirs, ours = (
+                    ew.discover(frame, method=method, **options).edge_probabilities()
+                    for method in ("bcd-nets", "auto")
+                )
+                results.append(
+                    [shd(one, truth.weights) for one in (theirs, ges(frame), 0 * ours, ours)]
+                )
+            row(f"d = {variables}, ER-{edges}, {seeds} seeds", *np.mean(results, 0))
 
 
 def prior_draw(variables, generator):
@@ -227,7 +236,17 @@ def compile_everything():
 
 if __name__ == "__main__":
     compile_everything()
-    for part in (sachs, large, calibration, scaling, nonlinear, experiments, coverage):
+    for part in (
+        sachs,
+        large,
+        widest,
+        bcd_nets,
+        calibration,
+        scaling,
+        nonlinear,
+        experiments,
+        coverage,
+    ):
         if part.__name__ in (sys.argv[2:] or [part.__name__]):
             part()
             print()

@@ -112,7 +112,7 @@ def fit_decoder_bcd(
     fixed = _fixed_weights(settings, names, orders)
     covariance = _covariances(settings, names)
     generator = torch_generator(seed, "decoder-bcd")
-    posterior = VariationalDag(len(problems), len(names), True, generator, orders, fixed)
+    posterior = VariationalDag(len(problems), len(names), generator, orders, fixed)
     shape = (len(problems), 1, *moments.cross.shape[2:])
     start = torch.randn(shape, generator=generator, dtype=torch.float32)
     decoder = torch.nn.Parameter(start / len(names) ** 0.5)

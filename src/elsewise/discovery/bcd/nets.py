@@ -1,17 +1,45 @@
-"""BCD Nets (Cundy, Grover and Ermon 2021): variational inference over linear Gaussian graphs."""
+"""BCD Nets (Cundy, Grover and Ermon 2021): variational inference over linear Gaussian graphs.
+
+The model, the priors and the bound are the paper's, but q differs in one way. The paper keeps a
+weight for each pair of *places* in the order, so that any swap of two variables hands their weights
+to other edges, and the order freezes early. Here each pair of *variables* keeps its weight.
+"""
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor, nn
 
-from elsewise.discovery.bcd.variational import Draws, VariationalDag, thresholded
+from elsewise.discovery.bcd.variational import LARGEST_LOGIT, gumbel_sinkhorn, thresholded
 from elsewise.discovery.samplers.sampling import Graphs
 from elsewise.discovery.scores.building import centred_scatter
 from elsewise.discovery.weights import Weights
 from elsewise.progress import progress_bar
 from elsewise.randomness import torch_generator
 
-_MIN_STEPS, _STEPS_A_VARIABLE, _DRAWS = 800, 150, 24
+_MIN_STEPS, _STEPS_A_VARIABLE, _DRAWS = 1000, 100, 16
+
+
+class _Posterior(nn.Module):
+    """q(P) q(V) q(Σ), where the weights are those of V that run forwards in the order P."""
+
+    def __init__(self, variables: int, equal_variances: bool, generator: Generator) -> None:
+        super().__init__()
+        self.generator, self.sizes = generator, [variables**2, 1 if equal_variances else variables]
+        self.mean = nn.Parameter(torch.zeros(sum(self.sizes), dtype=torch.float32))
+        self.log_spread = nn.Parameter(torch.full_like(self.mean, -2))
+        self.free_logits = nn.Parameter(self.mean.new_zeros(variables, variables))
+
+    @property
+    def logits(self) -> Tensor:
+        return LARGEST_LOGIT * (self.free_logits / LARGEST_LOGIT).tanh()
+
+    def forward(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The weights [cause, effect], all of V, and the noises' log scales."""
+        normal = torch.randn(count, len(self.mean), dtype=torch.float32, generator=self.generator)
+        free, log_scales = (self.mean + self.log_spread.exp() * normal).split(self.sizes, 1)
+        order = gumbel_sinkhorn(self.logits.expand(1, count, -1, -1), self.generator)[0]
+        forwards = order @ torch.ones_like(self.logits).triu(1) @ order.mT
+        return free.view_as(order) * forwards, free, log_scales
 
 
 @torch.inference_mode(False)
@@ -28,31 +56,25 @@ def bcd_nets(
     # The horseshoe's global scale for an expected two edges a variable (Piironen and Vehtari 2017).
     shrinkage = 2 / (variables * len(values) ** 0.5)
     steps = max(_MIN_STEPS, _STEPS_A_VARIABLE * variables)
-    posterior = VariationalDag(1, variables, equal_variances, torch_generator(seed, "bcd-nets"))
-    optimiser = torch.optim.Adam(posterior.parameters(), 1e-2)
+    posterior = _Posterior(variables, equal_variances, torch_generator(seed, "bcd-nets"))
+    optimiser = torch.optim.Adam(posterior.parameters(), 3e-2, (0.9, 0.99))
     with progress_bar("Fitting BCD Nets") as report:
         for step in range(steps):
-            entropy = posterior.log_spread.sum()
-            elbo = _log_joint(posterior(_DRAWS), scatter, rows, shrinkage).mean() + entropy
             optimiser.zero_grad()
-            (-elbo / len(values)).backward()
+            (-_elbo(posterior, scatter, rows, shrinkage) / len(values)).backward()
             optimiser.step()
             report(step / steps)
     with torch.no_grad():
-        return thresholded(posterior(1000).weights[0].double().numpy(), units, "bcd-nets")
+        return thresholded(posterior(1000)[0].double().numpy(), units, "bcd-nets")
 
 
-def _log_joint(draws: Draws, scatter: Tensor, rows: Tensor, shrinkage: float) -> Tensor:
-    """For each draw, its log likelihood and log prior, less the permutation's divergence."""
-    assert draws.logits is not None
-    residual = torch.eye(len(rows), dtype=torch.float32) - draws.weights[0]
-    squares = torch.einsum("sij,jik,skj->sj", residual, scatter, residual)
-    log_scales = draws.log_scales[0]
+def _elbo(posterior: _Posterior, scatter: Tensor, rows: Tensor, shrinkage: float) -> Tensor:
+    weights, free, log_scales = posterior(_DRAWS)
+    residual = (torch.eye(len(rows), dtype=torch.float32) - weights).permute(2, 1, 0)
+    squares = (residual * (scatter @ residual)).sum(1).T
     likelihood = -(rows * log_scales + squares / (2 * (2 * log_scales).exp())).sum(1)
-    # Zero for every DAG, but without its gradient the permutation is drawn towards cycles.
-    likelihood = likelihood + rows.mean() * torch.linalg.slogdet(residual)[1]
-    horseshoe = torch.log1p(2 * shrinkage**2 / (draws.lower[0] ** 2 + 1e-12)).log().sum(1)
-    # The divergence between Gumbel noises stands in for that between permutations.
-    divergence = (draws.logits[0] + (-draws.logits[0]).exp() - 1).sum((1, 2)) / len(rows)
+    horseshoe = torch.log1p(2 * shrinkage**2 / (free**2 + 1e-12)).log().sum(1)
     scale_prior = -(log_scales**2).mean(1) / 8
-    return likelihood + horseshoe + scale_prior - divergence
+    # The divergence between Gumbel noises stands in for that between permutations.
+    divergence = (posterior.logits + (-posterior.logits).exp() - 1).sum() / len(rows)
+    return (likelihood + horseshoe + scale_prior).mean() + posterior.log_spread.sum() - divergence

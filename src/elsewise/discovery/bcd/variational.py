@@ -1,4 +1,4 @@
-"""The variational posterior of BCD Nets (Cundy, Grover and Ermon 2021) and of Decoder BCD.
+"""The variational posterior of Decoder BCD, and the parts that it shares with BCD Nets.
 
 W = (P L Pᵀ)ᵀ with P a permutation and L strictly lower triangular, so every draw is acyclic.
 Parameters have a leading axis of independent problems, which train side by side.
@@ -15,7 +15,7 @@ from elsewise.discovery.samplers.sampling import Graphs
 from elsewise.discovery.weights import Weights
 
 EDGE_THRESHOLD = 0.3
-_HIDDEN, _TEMPERATURE, _SINKHORN_STEPS, _LARGEST_LOGIT = 64, 0.2, 20, 10.0
+_HIDDEN, _TEMPERATURE, _SINKHORN_STEPS, LARGEST_LOGIT = 64, 0.2, 20, 10.0
 
 
 @dataclass
@@ -24,8 +24,6 @@ class Draws:
 
     weights: Tensor
     log_scales: Tensor
-    lower: Tensor
-    logits: Tensor | None
 
 
 class VariationalDag(nn.Module):
@@ -41,7 +39,6 @@ class VariationalDag(nn.Module):
         self,
         problems: int,
         variables: int,
-        equal_variances: bool,
         generator: torch.Generator,
         orders: Tensor | None = None,
         fixed: Tensor | None = None,
@@ -49,7 +46,7 @@ class VariationalDag(nn.Module):
         super().__init__()
         self.variables, self.fixed, self.generator = variables, fixed, generator
         self.below = torch.tril_indices(variables, variables, -1)
-        self.sizes = [self.below.shape[1], 1 if equal_variances else variables]
+        self.sizes = [self.below.shape[1], 1]
         size = sum(self.sizes)
         self.mean = _constant(0.0, problems, 1, size)
         self.log_spread = _constant(-1.0, problems, 1, size)
@@ -65,18 +62,18 @@ class VariationalDag(nn.Module):
         problems, _, size = self.mean.shape
         drawn = self.mean + self.log_spread.exp() * self._normal(problems, count, size)
         lower, log_scales = drawn.split(self.sizes, 2)
-        permutation, logits = self.permutation, None
+        permutation = self.permutation
         if permutation is None:
             logits = nn.functional.gelu(drawn @ self.inner) @ self.outer + self.bias
-            logits = _LARGEST_LOGIT * (logits / _LARGEST_LOGIT).tanh()
+            logits = LARGEST_LOGIT * (logits / LARGEST_LOGIT).tanh()
             logits = logits.unflatten(2, (self.variables, -1))
-            permutation = _gumbel_sinkhorn(logits, self.generator)
+            permutation = gumbel_sinkhorn(logits, self.generator)
         triangle = drawn.new_zeros(*drawn.shape[:2], self.variables, self.variables)
         triangle[..., self.below[0], self.below[1]] = lower
         weights = (permutation @ triangle @ permutation.mT).mT
         if self.fixed is not None:
             weights = torch.where(self.fixed.isnan()[:, None], weights, self.fixed[:, None])
-        return Draws(weights, log_scales.expand(-1, -1, self.variables), lower, logits)
+        return Draws(weights, log_scales.expand(-1, -1, self.variables))
 
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, dtype=torch.float32)
@@ -86,7 +83,7 @@ def _constant(value: float, *shape: int) -> nn.Parameter:
     return nn.Parameter(torch.full(shape, value, dtype=torch.float32))
 
 
-def _gumbel_sinkhorn(logits: Tensor, generator: torch.Generator) -> Tensor:
+def gumbel_sinkhorn(logits: Tensor, generator: torch.Generator) -> Tensor:
     """A hard permutation, with the gradient of a soft one (Mena et al. 2018)."""
     gumbel = -torch.empty_like(logits).exponential_(generator=generator).log()
     soft = noisy = (logits + gumbel) / _TEMPERATURE
