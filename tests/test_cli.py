@@ -248,3 +248,33 @@ def test_a_wrong_path_is_reported_before_any_heavy_library_loads(tmp_path):
     assert outcomes == [[2, []] for _ in WRONG_PATHS] and last == [2, ["numpy", "pandas"]]
     errors = result.stderr.splitlines()
     assert len(errors) == len(WRONG_PATHS) + 1 and all("gone" in error for error in errors)
+
+
+def test_whatif_reads_by_the_models_kinds_and_keeps_other_columns(run):
+    frame = chain_frame(60).assign(site=["01", "NA", "10"] * 20, id=range(100, 160))
+    ew.SCM("site, x -> y").fit(frame.assign(x=frame["x"].abs())).save("model")
+    frame[:3].assign(x=[1, -0.01, 2]).to_csv("cases.csv", index=False)
+    code, output, errors = run("whatif", "model", "cases.csv", "--do", "site=01")
+    assert code == 0 and "below zero in rows 1" in errors and "--kind x=real" in errors
+    assert output.splitlines()[0].endswith(",m,id,intervened") and output.endswith(",102,site\n")
+
+
+def test_a_result_never_replaces_another_type_of_file_or_part_of_its_input(
+    run, tmp_path, bars_model
+):
+    bars_model.save("model")
+    write_dataset(bars(10)[0], tmp_path / "scans")
+    (tmp_path / "notes.csv").write_text("keep,me\n")
+    for command in (
+        "fit scans --graph height --out notes.csv",
+        "check model scans --out notes.csv",
+        "discover scans --out scans/metadata.csv",
+    ):
+        code, _, errors = run(*command.split())
+        assert code == 2 and "Choose another name" in errors
+
+
+def test_names_may_be_integers_or_have_decomposed_accents():
+    frame = chain_frame(200).set_axis([0, "a\u0302ge", 2], axis=1)
+    model = ew.SCM([(0, "âge")]).fit(frame)
+    assert ew.effect(model, frame, "a\u0302ge", {0: 1}, {0: 0}).table.iloc[0, 0] > 0.7

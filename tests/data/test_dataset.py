@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import elsewise as ew
-from elsewise.data.dataset import warn_of_guessed_kinds
+from elsewise.data.guesses import warn_of_guessed_kinds
 from elsewise.diagnostics import KindWarning, recording
 
 

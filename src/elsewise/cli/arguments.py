@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from elsewise.data.kinds import Kind
 
 DataPath = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A table, NPZ file, or folder of images or volumes.")
+    Path,
+    typer.Argument(
+        metavar="DATA", help="A table, NPZ or .h5ad file, or folder of images or volumes."
+    ),
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by `fit`.")]
 Seed = Annotated[int, typer.Option(help="Seeds every random choice.")]
@@ -32,11 +35,14 @@ class DataOptions:
     condition: Annotated[
         str | None, typer.Option(help="The column of each row's experiment or batch.")
     ] = None
+    control: Annotated[str | None, typer.Option(help="A target that means none: ctrl.")] = None
     kind: Annotated[
         list[str] | None, typer.Option(help="NAME=KIND, NAME=LOW:HIGH or 'NAME=A<B<C'.")
     ] = None
     split: Annotated[str | None, typer.Option(help="The part of a folder, such as train.")] = None
     missing: Annotated[list[str] | None, typer.Option(help="A further word for missing.")] = None
+    not_missing: Annotated[list[str] | None, typer.Option(help="A label such as NA.")] = None
+    layer: Annotated[str | None, typer.Option(help="Of an .h5ad file, in place of X.")] = None
     decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None
     encoding: Annotated[str, typer.Option(help="Of a text file.")] = "utf-8-sig"
     sheet: Annotated[str | None, typer.Option(help="Of a workbook.")] = None
@@ -46,19 +52,24 @@ class DataOptions:
         int | None, typer.Option(help="Make images squares, or volumes cubes, of this side.")
     ] = None
 
-    def read(self, path: Path, reader: Callable[..., "ew.Dataset"] | None = None) -> "ew.Dataset":
+    def read(
+        self, path: Path, reader: Callable[..., "ew.Dataset"] | None = None, guides: Any = None
+    ) -> "ew.Dataset":
         from elsewise.cli.parsing import parse_kinds
 
         options = {**vars(self), "missing": tuple(self.missing or ())}
+        options["not_missing"] = tuple(self.not_missing or ())
         kinds = parse_kinds(options.pop("kind") or ())
-        return (reader or ew.read)(path, kinds=kinds, **options)
+        return (reader or ew.read)(path, kinds=kinds | (guides or {}), **options)
 
     def cases_for(self, model: Any, path: Path) -> "ew.Dataset":
         """Rows to put to a fitted model."""
         from elsewise.cli.parsing import parse_kinds
+        from elsewise.data.kind_inference import Guide
         from elsewise.io.experiment_files import read_latent_cases
 
-        cases = self.read(path, read_latent_cases if hasattr(model, "hidden") else None)
+        guides = {name: Guide(kind.labels) for name, kind in model.kinds.items() if kind.has_labels}
+        cases = self.read(path, read_latent_cases if hasattr(model, "hidden") else None, guides)
         for name in parse_kinds(self.kind or ()):
             if name in model.kinds:
                 _check_kind_agrees(name, cases.kind(name), model.kinds[name])
@@ -72,11 +83,19 @@ def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
+        options = {name: _at_home(value) for name, value in options.items()}
         gathered = {field.name: options.pop(field.name) for field in fields(DataOptions)}
         command(DataOptions(**gathered), **options)
 
     run.__signature__ = inspect.Signature([*specific, *shared])  # type: ignore[attr-defined]
     return run
+
+
+def _at_home(value: Any) -> Any:
+    """A shell leaves the ~ in --out=~/file, and in quotes."""
+    if isinstance(value, list):
+        return [_at_home(one) for one in value]
+    return value.expanduser() if isinstance(value, Path) else value
 
 
 def _check_kind_agrees(name: str, declared: "Kind", fitted: "Kind") -> None:

@@ -33,7 +33,7 @@ def check(
     check_model(model)
     check_data(data)
     if out is not None:
-        check_output(out, model, data)
+        check_output(out, model, data, form="page")
     fitted = load_model(model, device)
     report = ew.check(fitted, data_options.cases_for(fitted, data), seed=seed)
     if out is None:

@@ -23,7 +23,7 @@ def demo(
     Example: elsewise demo latent --out elsewise-demo
     """
     check_known([which], ("digits", "latent"), "the demos")
-    out.mkdir(parents=True, exist_ok=True)
+    (out := out.expanduser()).mkdir(parents=True, exist_ok=True)
     check_writable(out / f"{which}.html")
     page = importlib.import_module(f"elsewise.demo.{which}").run(out, time_limit, rows, device)
     typer.echo(f"Open {page}")

@@ -18,6 +18,8 @@ from elsewise.cli.files import check_data, check_output, print_result
 from elsewise.errors import InputError, check_known
 from elsewise.io.files import write_atomically
 
+_EXPORTS = (".csv", ".tsv", ".dot", ".gv", ".gml", ".png", ".html")
+
 
 @with_data_options
 def discover(
@@ -53,6 +55,12 @@ def discover(
     ignore: Annotated[
         list[str] | None, typer.Option(help="A column to leave out. Repeatable.")
     ] = None,
+    gene: Annotated[
+        list[str] | None, typer.Option(help="For single cells, a gene to include. Repeatable.")
+    ] = None,
+    anchor: Annotated[
+        list[str] | None, typer.Option(help="With --latent: NAME=SENSOR that reads it alone.")
+    ] = None,
     equal_variances: Annotated[
         bool, typer.Option("--equal-variances", help="Assume one noise variance.")
     ] = False,
@@ -68,34 +76,40 @@ def discover(
     check_data(data)
     outputs, ignored = out or [], ignore or []
     for path in outputs:
-        check_output(path, data)
+        check_output(path, data, form="" if path.suffix.lower() in _EXPORTS else "model")
     if latent and (required or forbidden or tiers or equal_variances or transform != "auto"):
         raise InputError(
             "--latent takes no --required, --forbidden, --tiers, --equal-variances or --transform."
         )
-    if latent and interventions != "auto":
-        raise InputError("--latent takes no --interventions.")
+    if gene if latent else anchor:
+        raise InputError("--gene applies only without --latent, and --anchor only with it.")
     if not latent and (mixing != "auto" or time_limit is not None):
         raise InputError("--mixing and --time-limit apply only with --latent.")
     if not latent and device != "auto":
         raise InputError("--device applies only with --latent.")
 
-    from elsewise.cli.parsing import parse_tiers
+    from elsewise.cli.parsing import parse_anchors, parse_tiers
     from elsewise.io.experiment_files import read_experiments
 
     rows = data_options.read(data, read_experiments if latent else None)
-    check_known(ignored, rows.names, "the data")
+    check_known(ignored, rows.intervened, "the data")
     shared: dict[str, Any] = {"method": method, "score": score, "seed": seed}
+    shared["interventions"] = interventions
     posterior: ew.GraphPosterior
     if latent:
         observation = rows.names[-1]
         if observation in ignored:
             raise InputError(f"--latent needs {observation!r}, so --ignore cannot name it.")
-        values = rows.to_frame().drop(columns=ignored)
+        # The targets of a screen are no columns, and have no values.
+        is_screen = data.suffix.lower() == ".h5ad"
+        names = rows.intervened.columns.drop(
+            [*ignored, *(rows.names if is_screen else [observation])], errors="ignore"
+        )
         posterior = ew.discover_latent(
-            rows[observation],
-            intervened=rows.intervened[list(values)],
-            values=values,
+            rows,
+            intervened=rows.intervened[names],
+            values=None if is_screen else rows.to_frame()[names],
+            anchors=parse_anchors(anchor or ()),
             mixing=mixing,
             time_limit=time_limit,
             device=device,
@@ -109,7 +123,7 @@ def discover(
             forbidden=forbidden,
             tiers=parse_tiers(tiers),
             equal_variances=equal_variances,
-            interventions=interventions,
+            genes=gene or None,
             **shared,
         )
     for path in outputs:

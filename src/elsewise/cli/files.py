@@ -7,7 +7,12 @@ import typer
 
 import elsewise as ew
 from elsewise.errors import InputError
-from elsewise.io.files import check_exists, check_new_folder, check_writable
+from elsewise.io.files import (
+    check_exists,
+    check_new_folder,
+    check_replaces_its_like,
+    check_writable,
+)
 
 
 def check_data(path: Path) -> None:
@@ -19,9 +24,13 @@ def check_model(path: Path) -> None:
         raise InputError(f"There is no model file {path}. Check the path.")
 
 
-def check_output(out: Path, *inputs: Path, is_folder: bool = False) -> None:
-    if any(out.resolve() == path.expanduser().resolve() for path in inputs):
-        raise InputError(f"--out {out} would overwrite an input. Choose another name.")
+def check_output(out: Path, *inputs: Path, is_folder: bool = False, form: str = "") -> None:
+    """`form` is "model" or "page" for a result whose name may have any ending."""
+    for path in inputs if out.exists() else ():
+        if out.samefile(path) or (out.is_file() and path.resolve() in out.resolve().parents):
+            raise InputError(f"--out {out} would overwrite an input. Choose another name.")
+    if form:
+        check_replaces_its_like(out, form)
     if is_folder:
         check_new_folder(out)
     else:

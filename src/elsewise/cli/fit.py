@@ -16,7 +16,7 @@ from elsewise.cli.arguments import (
     with_data_options,
 )
 from elsewise.cli.files import check_data, check_output, print_result
-from elsewise.errors import InputError, check_known
+from elsewise.errors import InputError, check_known, spelt_as_in
 from elsewise.io.files import GRAPH_ENDINGS, check_exists
 
 
@@ -43,12 +43,12 @@ def fit(
     Example: elsewise fit cars.csv --graph "weight, year -> mpg" --out cars.safetensors
     """
     check_data(data)
-    inputs = [data]
+    inputs, graph = [data], str(Path(graph).expanduser()) if graph.startswith("~/") else graph
     is_posterior = _names_a_posterior(graph)
     if is_posterior or graph.lower().endswith(GRAPH_ENDINGS):
         check_exists(Path(graph))
         inputs.append(Path(graph))
-    check_output(out, *inputs)
+    check_output(out, *inputs, form="model")
     if is_posterior and ensemble != 1:
         raise InputError(
             "--ensemble does not apply to a saved posterior: its model already has a member for "
@@ -98,5 +98,9 @@ def _unfitted_model(graph: str, rows: "ew.Dataset") -> "ew.SCM":
     from elsewise.io.graphs import as_graph
 
     # A missing file with no ending reads as one variable. This says so before PyTorch loads.
-    check_known(as_graph(graph), rows.names, "the data")
-    return ew.SCM(graph)
+    checked, known = (
+        as_graph(graph),
+        [*rows.names, *([] if rows.condition is None else [str(rows.condition.name)])],
+    )
+    check_known((spelt_as_in(name, known) for name in checked), known, "the data")
+    return ew.SCM(checked)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from elsewise.data.kinds import Kind, Ordinal
-from elsewise.errors import InputError, check_known
+from elsewise.errors import InputError, check_known, spelt_as_in
 
 _CHANGES = {"+": operator.add, "-": lambda amount, value: value - amount, "*": operator.mul}
 
@@ -36,7 +36,7 @@ def parse_settings(
     for option in options:
         name, value = _name_and_value(option, flag, "dose=2 or dose+=1")
         change = None if name in kinds else _CHANGES.get(name[-1])
-        name = name[:-1].strip() if change else name
+        name = spelt_as_in(name[:-1].strip() if change else name, kinds)
         check_known([name], kinds, "the graph")
         if name in do:
             raise InputError(f"{flag} names {name!r} twice. Keep one.")
@@ -51,6 +51,12 @@ def parse_settings(
     return do
 
 
+def parse_anchors(options: Sequence[str]) -> dict[str, int | str]:
+    """NAME=SENSOR, where a sensor is a feature's name or position."""
+    pairs = (_name_and_value(option, "--anchor", "STAT1=STAT1") for option in options)
+    return {name: int(sensor) if sensor.isdigit() else sensor for name, sensor in pairs}
+
+
 def parse_tiers(text: str) -> list[list[str]]:
     """Tiers are parted by semicolons, and the names in one by commas."""
     tiers = [tier for tier in text.split(";") if tier.strip()]
@@ -59,7 +65,7 @@ def parse_tiers(text: str) -> list[list[str]]:
 
 def _labels(text: str) -> list[Any]:
     labels = [label.strip() for label in text.split("<")]
-    if all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in labels):
+    if all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", label) for label in labels):
         return [float(label) if "." in label else int(label) for label in labels]
     return labels
 

@@ -1,5 +1,6 @@
 """The `elsewise` program: its commands, and how it shows warnings and errors."""
 
+import signal
 import sys
 import warnings
 
@@ -11,6 +12,7 @@ from elsewise.cli.discover import discover
 from elsewise.cli.effect import effect
 from elsewise.cli.explore import explore
 from elsewise.cli.fit import fit
+from elsewise.cli.messages import with_flags
 from elsewise.cli.whatif import whatif
 from elsewise.errors import InputError, MissingExtra
 
@@ -26,10 +28,14 @@ for command in (demo, fit, whatif, effect, discover, check, explore):
 
 
 def main() -> None:
+    # A kill then unwinds like Ctrl-C, which removes a half-written result.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+        warnings.showwarning = lambda message, *_, **__: typer.echo(
+            f"Warning: {with_flags(message)}", err=True
+        )
         try:
             app()
         except (InputError, MissingExtra, OSError) as error:
-            typer.echo(f"Error: {error}", err=True)
+            typer.echo(f"Error: {with_flags(error)}", err=True)
             sys.exit(2)

@@ -1,7 +1,7 @@
 """`elsewise whatif`: counterfactuals for the rows of a file."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,7 +25,7 @@ def whatif(
     draws: Annotated[int | None, typer.Option(help="Answers for each row.")] = None,
     out: Annotated[
         Path | None,
-        typer.Option(help="A .csv, .tsv or .npz file, or a folder for images or volumes."),
+        typer.Option(help="A .csv, .tsv, .npz or .h5ad file, or a folder for images."),
     ] = None,
     seed: Seed = 0,
     device: DeviceName = "auto",
@@ -39,10 +39,13 @@ def whatif(
     if out is not None:
         check_output(out, model, data, is_folder=not out.suffix)
 
+    import numpy as np
+
     from elsewise.cli.parsing import parse_settings
     from elsewise.data.dataset import labelled_frame
+    from elsewise.data.rebuilding import rebuilt
     from elsewise.io.tables import table_text
-    from elsewise.io.writers import check_destination, write_dataset
+    from elsewise.io.writers import check_destination, with_targets_listed, write_dataset
 
     fitted = load_model(model, device)
     settings = parse_settings(do, fitted.kinds)
@@ -50,16 +53,19 @@ def whatif(
     if out is not None:
         check_destination(out, arrays)
     cases = data_options.cases_for(fitted, data)
-    result = fitted.counterfactual(cases, settings, draws=draws, seed=seed)
+    result: Any = fitted.counterfactual(cases, settings, draws=draws, seed=seed)
     if (smallest := result.effective_sample_size.min()) < float("inf"):
         typer.echo(
             f"Missing values were inferred; smallest effective sample size {smallest:.0f}.",
             err=True,
         )
+    others = [name for name in cases.to_frame() if name not in (*fitted.kinds, "intervened")]
+    kept = cases.to_frame()[others].iloc[np.arange(len(cases)).repeat(draws or 1)]
+    result = rebuilt(result, result.to_frame().assign(**{name: kept[name].array for name in kept}))
     if out is not None:
         write_dataset(result, out)
         typer.echo(f"Saved {len(result):,} rows to {out}")
         return
-    typer.echo(table_text(labelled_frame(result)), nl=False)
+    typer.echo(table_text(labelled_frame(with_targets_listed(result))), nl=False)
     if arrays:
         typer.echo(f"Add --out FOLDER or --out FILE.npz to keep {', '.join(arrays)}.", err=True)

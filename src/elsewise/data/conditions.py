@@ -1,9 +1,11 @@
-"""Which experiment or batch each row is from."""
+"""Which experiment or batch each row is from, and what it set."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from elsewise.errors import InputError, check_known
+from elsewise.errors import InputError, check_known, spelt_as_in
 
 NO_TARGET = "none"
 """The label of the rows without a target, where conditions are named after their targets."""
@@ -41,3 +43,36 @@ def conditions_from_targets(intervened: pd.DataFrame) -> pd.Series:
     numbers, patterns = distinct_rows(intervened.to_numpy())
     labels = ["+".join(intervened.columns[pattern]) or NO_TARGET for pattern in patterns]
     return pd.Series(np.array(labels, object)[numbers], intervened.index, name="condition")
+
+
+def mask_from_targets(
+    targets: pd.Series, names: Iterable[str], controls: Iterable[str], allows_others: bool
+) -> pd.DataFrame:
+    """A mask from a column that lists each row's targets, joined by `+`.
+
+    Args:
+        controls: Words that mean no target.
+        allows_others: Whether a target may be none of `names`, as a gene is.
+    """
+    columns = {name: position for position, name in enumerate(names)}
+    ignored = {"", *(str(word).casefold() for word in controls)}
+    rows, distinct_cells = pd.factorize(targets.astype(object))
+    lists = []
+    for cell in (
+        str(one).removesuffix(".0") if isinstance(one, float) else str(one)
+        for one in distinct_cells
+    ):
+        # A name may hold a plus, as CD4+ does.
+        parts = [cell] if cell in columns else [part.strip() for part in cell.split("+")]
+        lists.append(
+            [spelt_as_in(part, columns) for part in parts if part.casefold() not in ignored]
+        )
+        for name in lists[-1] if allows_others else ():
+            columns.setdefault(name, len(columns))
+        where = f"the data, but is listed in {targets.name!r} (for no target, name it in control=)"
+        check_known(lists[-1], columns, where)
+    # factorize marks an empty cell with -1, which picks the last row.
+    table = np.zeros((len(lists) + 1, len(columns)), dtype=bool)
+    for position, listed in enumerate(lists):
+        table[position, [columns[name] for name in listed]] = True
+    return pd.DataFrame(table[rows], index=targets.index, columns=list(columns))

@@ -1,8 +1,7 @@
 """Rows of scalars, vectors, images and volumes, with the cells that experiments set."""
 
 import contextlib
-import unicodedata
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -14,13 +13,12 @@ from scipy import sparse
 from elsewise.data.affines import checked_affine
 from elsewise.data.conditions import checked_condition
 from elsewise.data.counts import as_anndata, dense_blocks
+from elsewise.data.frames import plain_frame
 from elsewise.data.kind_inference import array_kind, column_kind, is_volume
-from elsewise.data.kinds import Image, Kind, OrderedLabels
+from elsewise.data.kinds import MAX_COLOUR_CHANNELS, Kind
 from elsewise.data.large_arrays import take_rows
-from elsewise.diagnostics import KindWarning, warn
-from elsewise.errors import InputError, check_known, listing
+from elsewise.errors import InputError, check_known, listing, spelt_as_in
 
-_MAX_COLOUR_CHANNELS = 4  # Red, green, blue and opacity.
 _ROWS_SHOWN = 8
 
 
@@ -32,7 +30,8 @@ class Dataset:
     says whether there is such a variable.
 
     Args:
-        frame: The scalar columns. It may be left out if there are `arrays`.
+        frame: A pandas, Polars or Arrow table. A column of lists is a vector. It may be left out
+            if there are `arrays`.
         arrays: Name to array with one entry a row. Vectors are (n, D), and images (n, H, W) or
             (n, H, W, C). Volumes are (n, D, H, W, C), or (n, D, H, W) if declared in `kinds`. A
             vector may be a SciPy sparse matrix, which stays sparse, or a DataFrame.
@@ -63,23 +62,19 @@ class Dataset:
         condition: str | None = None,
         features: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self._declared = dict(kinds or {})
+        frame, listed = (None, {}) if frame is None else plain_frame(frame)
+        arrays = listed | {str(name): array for name, array in (arrays or {}).items()}
+        self._declared = {str(name): declared for name, declared in (kinds or {}).items()}
         self._arrays = {
-            name: _as_array(name, array, self._declared.get(name))
-            for name, array in (arrays or {}).items()
+            name: _as_array(name, array, self._declared.get(name)) for name, array in arrays.items()
         }
-        self._features = _feature_names(arrays or {}, features or {}, self._declared)
+        self._features = _feature_names(arrays, features or {}, self._declared)
         if frame is None:
             if not self._arrays:
                 raise InputError("A Dataset needs a frame, arrays or both.")
             first_array = next(iter(self._arrays.values()))
             frame = pd.DataFrame(index=range(first_array.shape[0]))
-        if not isinstance(frame, pd.DataFrame):
-            raise InputError(
-                f"Expected a Dataset or a DataFrame, not {type(frame).__name__}. "
-                "For a file, use ew.read(path)."
-            )
-        self._frame = frame.rename(columns=str)
+        self._frame = frame
         self._condition = None if condition is None else checked_condition(self._frame, condition)
         if condition is not None:
             if condition in self._arrays:
@@ -310,6 +305,7 @@ class Dataset:
         ((2000,), ['age', 'dose'], 10)
         """
         if isinstance(key, str):
+            key = spelt_as_in(key, self._known)
             check_known([key], self._known, "the data")
             return self._arrays[key] if key in self._arrays else self._frame[key].to_numpy()
         if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
@@ -399,54 +395,6 @@ def labelled_frame(data: Dataset) -> pd.DataFrame:
     return frame.reset_index(names=[f"{name}_" if name in taken else name for name in names])
 
 
-def warn_of_guessed_kinds(data: Dataset, kinds: Mapping[str, Kind]) -> None:
-    """Say where a guess about a kind could change the answer."""
-    guessed = {name: kind for name, kind in kinds.items() if not data.is_declared(name)}
-    ordinals = [
-        name
-        for name, kind in guessed.items()
-        if isinstance(kind, OrderedLabels) and len(kind.labels) > 2
-    ]
-    if ordinals:
-        message = (
-            f"Treating {listing(ordinals)} as ordinal: whole numbers with few distinct values. "
-            f"Say what they are with kinds=, such as kinds={{{ordinals[0]!r}: 'categorical'}} "
-            "(or 'ordinal', 'count', 'real')."
-        )
-        warn(KindWarning(message, ordinals))
-    for name, kind in guessed.items():
-        if kind.has_labels:
-            _warn_of_similar_labels(name, kind)
-        elif isinstance(kind, Image):
-            _warn_of_possible_volume(name, kind)
-
-
-def _warn_of_similar_labels(name: str, kind: Kind) -> None:
-    spellings = pd.Index(
-        [unicodedata.normalize("NFKC", str(label)).strip(" .").casefold() for label in kind.labels]
-    )
-    if spellings.has_duplicates:
-        alike = np.array(kind.labels, dtype=object)[spellings.duplicated(keep=False)]
-        message = (
-            f"{name!r} has labels that differ only in case, spaces or a full stop: "
-            f"{listing(alike)}. They count as different categories; spell them alike if they "
-            "are one."
-        )
-        warn(KindWarning(message, [name]))
-
-
-def _warn_of_possible_volume(name: str, kind: Image) -> None:
-    channels, height, width = kind.channels_first_shape
-    if channels > _MAX_COLOUR_CHANNELS:
-        message = (
-            f"Treating {name!r} as an image of {height}×{width} with {channels} channels. If it "
-            "is a 3-D volume, its last axis is not modelled as space until you declare "
-            f"kinds={{{name!r}: 'volume'}}. If those are channels, say so with "
-            f"kinds={{{name!r}: 'image'}}."
-        )
-        warn(KindWarning(message, [name]))
-
-
 def checked_mask(mask: pd.DataFrame | None, index: pd.Index) -> pd.DataFrame:
     """`mask` as booleans on `index`."""
     if mask is None:
@@ -473,21 +421,6 @@ def checked_mask(mask: pd.DataFrame | None, index: pd.Index) -> pd.DataFrame:
             f"Correct {listing(wrong or mask.columns[mask.columns.duplicated()])}."
         )
     return mask.astype(bool).rename(columns=str).set_axis(index)
-
-
-def mask_from_targets(targets: pd.Series, names: Iterable[str]) -> pd.DataFrame:
-    """A mask from a column that lists each row's targets, joined by `+`."""
-    columns = {name: position for position, name in enumerate(names)}
-    rows, distinct_cells = pd.factorize(targets.astype(object).fillna("").astype(str))
-    table = np.zeros((len(distinct_cells), len(columns)), dtype=bool)
-    for position, cell in enumerate(distinct_cells):
-        if cell in columns:
-            listed = [cell]  # A name may hold a plus, as CD4+ does.
-        else:
-            listed = [part.strip() for part in cell.split("+") if part.strip()]
-        check_known(listed, columns, f"the data, but is listed in {targets.name!r}")
-        table[position, [columns[name] for name in listed]] = True
-    return pd.DataFrame(table[rows], index=targets.index, columns=list(columns))
 
 
 def _feature_names(
@@ -528,7 +461,7 @@ def _as_array(name: str, values: Any, declared: Any) -> np.ndarray:
         )
     if is_volume(array, declared):
         return array
-    if array.ndim == 4 and array.shape[1] <= _MAX_COLOUR_CHANNELS < array.shape[3]:
+    if array.ndim == 4 and array.shape[1] <= MAX_COLOUR_CHANNELS < array.shape[3]:
         raise InputError(
             f"{name!r} has shape {array.shape}, which looks channels-first. "
             "Images are (n, H, W, C): use np.moveaxis(images, 1, -1). If it is a thin volume, "

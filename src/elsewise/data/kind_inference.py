@@ -1,7 +1,9 @@
 """A variable's kind, from its values and what the user declared."""
 
 import math
-from typing import Any
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,8 +30,22 @@ from elsewise.errors import InputError, listing, unknown_name
 
 MAX_ORDINAL_INTEGERS = 20
 MAX_LABELS = 1000
+_QUANTITIES = {
+    r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([ T]\d.*)?|\d{4}-\d\d|\d\d?:\d\d(:\d\d)?": (
+        "dates or times, which have no one scale. Convert them to numbers, such as days since one"
+    ),
+    r"[-+(]*([$€£¥₹]\s*-?\d[\d., ]*|\d[\d., ]*\s*[%$€£¥₹]|0)\)?": (
+        "percentages or prices. Convert them to numbers in one unit"
+    ),
+}
 # A bounded kind is declared by its range.
 _NAMES = [name for name, kind in KINDS.items() if kind is not Bounded]
+
+
+class Guide(NamedTuple):
+    """In the `kinds` of `read`: a fitted model's labels for a column, should the file have it."""
+
+    labels: tuple[Any, ...]
 
 
 def column_kind(variable: str, column: pd.Series, declared: Any = None) -> Kind:
@@ -105,7 +121,15 @@ def is_volume(array: np.ndarray, declared: Any) -> bool:
 
 def declares_labels(declared: Any) -> bool:
     """Whether an entry of `kinds=` says that cells are labels, even if they look like numbers."""
-    return isinstance(declared, Ordinal) or declared == Categorical.name
+    return bool(getattr(declared, "labels", ())) or declared == Categorical.name
+
+
+def quantity_in_text(labels: Iterable[Any]) -> str | None:
+    """What these labels really are, and how to convert them, if they are quantities."""
+    for pattern, remedy in _QUANTITIES.items():
+        if all(isinstance(label, str) and re.fullmatch(pattern, label.strip()) for label in labels):
+            return remedy
+    return None
 
 
 def _inferred_class(variable: str, column: pd.Series) -> type[Kind]:
@@ -134,6 +158,8 @@ def _refuse_ambiguous_text(variable: str, present: pd.Series) -> None:
             f". Correct those cells or make them NaN, or {declare}."
         )
     if len(counts) > max(MAX_ORDINAL_INTEGERS, len(present) / 2):
+        if remedy := quantity_in_text(counts.index):
+            raise InputError(f"{variable!r} is text that holds {remedy}, or {declare}.")
         raise InputError(
             f"{variable!r} is text with {len(counts)} different values in {len(present)} rows, "
             f"like an ID. Leave it out, convert it to numbers, or {declare}."

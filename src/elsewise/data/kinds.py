@@ -13,6 +13,8 @@ from elsewise.data.counts import dense_blocks
 from elsewise.data.large_arrays import allocate, row_slices
 from elsewise.errors import InputError, listing
 
+MAX_COLOUR_CHANNELS = 4  # Red, green, blue and opacity.
+
 
 @dataclass(frozen=True, init=False)
 class Ordinal:
@@ -299,6 +301,9 @@ class _Array(Kind):
 
     def encode(self, variable: str, values: Any) -> np.ndarray:
         array = np.asarray(values)
+        # An image file or NIfTI file gives one channel no axis.
+        if self.spatial_axes == array.ndim - 1 and (*array.shape[1:], 1) == self.shape:
+            array = array[..., None]
         if array.shape[1:] != self.shape or array.dtype.kind not in "biuf":
             raise InputError(
                 f"{variable!r} must be numbers of shape {self.shape} in each row, "
@@ -384,13 +389,6 @@ class Volume(_Array):
 
     name = "volume"
     spatial_axes = 3
-
-    def encode(self, variable: str, values: Any) -> np.ndarray:
-        array = np.asarray(values)
-        # One channel is read from NIfTI without its axis.
-        if (*array.shape[1:], 1) == self.shape and array.ndim == 4:
-            array = array[..., None]
-        return super().encode(variable, array)
 
 
 KINDS: dict[str, type[Kind]] = {

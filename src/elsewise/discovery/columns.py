@@ -6,7 +6,8 @@ import numpy as np
 from scipy import linalg, special, stats
 
 from elsewise.data.conditions import distinct_rows
-from elsewise.data.dataset import Dataset, warn_of_guessed_kinds
+from elsewise.data.dataset import Dataset
+from elsewise.data.guesses import warn_of_guessed_kinds
 from elsewise.data.kinds import Categorical, OrderedLabels
 from elsewise.diagnostics import MissingDataWarning, warn
 from elsewise.discovery.design import Design
@@ -72,6 +73,9 @@ class Columns:
         is_discrete = is_category | has_few_levels
         condition = None if data.condition is None else data.condition[complete]
         intervened = data.intervened[names][complete]
+        if is_discrete.all() and condition is None and interventions == "auto":
+            # A table that may change freely takes with it all that the experiment says of edges.
+            interventions = "hard"
         design = Design.of(values, is_discrete, intervened, condition, interventions)
         columns = cls(names, values, design, is_category, is_discrete)
         columns._refuse_redundancy()

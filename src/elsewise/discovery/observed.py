@@ -77,7 +77,8 @@ def discover(
         equal_variances: Assume that all noises have one variance. That orients edges which
             observation alone cannot, and ties the answer to the units.
         interventions: "hard" cuts a target from its parents, and "soft" keeps them. "auto" weighs
-            both, for each target in each condition.
+            both, for each target in each condition. For categories, it does so only if the data
+            names its conditions, and otherwise means "hard".
         genes: For single cells, the features to take as the variables. Counts are scaled to the
             median library size, and logged.
 

@@ -7,7 +7,6 @@ import pandas as pd
 
 from elsewise.errors import InputError, check_known
 from elsewise.extras import require
-from elsewise.io.files import replacing_path
 
 EXPRESSION = "expression"
 
@@ -25,8 +24,3 @@ def read_h5ad(path: Path, layer: str | None) -> tuple[pd.DataFrame, Any, list[st
         key = "X" if layer is None else layers[layer]
         features = read(file["raw/var" if key == "raw/X" else "var"]).index
         return read(file["obs"]), read(file[key]), features.tolist()
-
-
-def write_h5ad(path: Path, cells: Any) -> None:
-    with replacing_path(path) as partial:
-        cells.write_h5ad(partial)

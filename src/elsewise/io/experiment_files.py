@@ -1,4 +1,4 @@
-"""Observations with experiments on hidden variables, from an NPZ file or an image folder."""
+"""Observations with experiments on hidden variables, from a file or an image folder."""
 
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,15 @@ from elsewise.io.cells import blank_out
 from elsewise.io.readers import read, reading
 from elsewise.io.reading_options import ReadingOptions
 
-_NO_CONDITIONS = "--condition applies only to observed variables, not to hidden ones. Leave it out."
+_NO_CONDITIONS = "For hidden variables, --condition applies only to an .h5ad file. Leave it out."
 
 
 def read_experiments(path: Path, **options: Any) -> Dataset:
     """The observation as "x" or "image", and a column of set values for each hidden variable."""
     if options.get("kinds"):
         raise InputError("Hidden variables are real numbers, so --kind does not apply to them.")
-    if options.pop("condition", None) is not None:
-        raise InputError(_NO_CONDITIONS)
+    if path.suffix.lower() == ".h5ad":
+        return read(path, **options)
     if path.is_dir():
         data = read(path, **options)
         if isinstance(data.kind("image"), Volume):
@@ -30,6 +30,8 @@ def read_experiments(path: Path, **options: Any) -> Dataset:
                 f"{path.name} holds volumes. Hidden variables are found from vectors or 2-D "
                 "images: export one slice a case, or measure features."
             )
+        if data.condition is not None:
+            raise InputError(_NO_CONDITIONS)
         values = data.to_frame()
         if options.get("intervened") is None:
             was_set = values.notna()
@@ -37,9 +39,13 @@ def read_experiments(path: Path, **options: Any) -> Dataset:
             was_set = data.intervened[list(values)]
         return Dataset(values.where(was_set), arrays={"image": data["image"]}, intervened=was_set)
     if path.suffix.lower() != ".npz":
-        raise InputError(f"Hidden variables need an .npz file or an image folder, not {path.name}.")
+        raise InputError(
+            f"Hidden variables need an .npz or .h5ad file, or a folder, not {path.name}."
+        )
     options.pop("kinds", None)
-    if options.pop("intervened", None) is not None:
+    if options.pop("condition", None) is not None:
+        raise InputError(_NO_CONDITIONS)
+    if options.pop("intervened", None) or options.pop("control", None):
         raise InputError(f"{path.name} has its own array of targets. Leave --intervened out.")
     reading_options = ReadingOptions(**options)
     reading_options.allow_only(["missing"], path, "an NPZ file")
@@ -72,8 +78,6 @@ def _read_npz_experiments(path: Path, missing: tuple[str, ...]) -> Dataset:
 
 def read_latent_cases(path: Path, **options: Any) -> Dataset:
     """Cases for a latent model: a file made for discovery, or any other with the observation."""
-    if options.get("condition") is not None:
-        raise InputError(_NO_CONDITIONS)
     if path.suffix.lower() == ".npz":
         with reading(path), np.load(path, allow_pickle=False) as file:
             if "names" in file:

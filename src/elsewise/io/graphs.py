@@ -133,7 +133,7 @@ def _from_adjacency(table: pd.DataFrame) -> nx.DiGraph:
 
 
 def _read_edges(path: Path) -> nx.DiGraph:
-    table = read_table(path, as_text=True).rename(columns=str.casefold)
+    table = read_table(path).rename(columns=str.casefold)
     for ends in (["cause", "effect"], ["source", "target"], ["from", "to"], ["parent", "child"]):
         if set(ends) <= set(table):
             break

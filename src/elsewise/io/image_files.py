@@ -1,5 +1,6 @@
 """One image file to an array and back, at its own depth."""
 
+import struct
 import warnings
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from elsewise.extras import require
 
 MAX_PIXELS = 50_000_000
 _VOLUMES = (".dcm", ".dicom", ".nrrd", ".mha", ".mhd")
+_NOT_DECODED = ("EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG")
+_CONVERTED_SPACES = ("SEPARATED", "YCBCR", "CIELAB")
 _PNG_DEPTH_OFFSET = 24
 _CONVERT = "Convert it to NIfTI, or export one 2-D slice a case as 16-bit PNG or TIFF."
 
@@ -27,9 +30,7 @@ def read_image(path: Path) -> np.ndarray:
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
     except (OSError, ValueError, SyntaxError, RuntimeError, IndexError) as error:
-        raise InputError(
-            f"{path} is corrupt or not a PNG, JPEG or TIFF image ({error}). Replace it."
-        ) from error
+        raise InputError(f"{path} is corrupt or not an image ({error}). Replace it.") from error
     # EXIF orientations 1 to 8, as a transpose and two flips.
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)
@@ -38,8 +39,14 @@ def read_image(path: Path) -> np.ndarray:
     return pixels[::down, ::across]
 
 
+def image_endings() -> tuple[str, ...]:
+    known = (ending for ending, form in Image.registered_extensions().items() if form in _formats())
+    return (*known, ".nii", ".nii.gz")
+
+
 def write_image(stem: Path, pixels: np.ndarray) -> Path:
     """PNG where Pillow holds the depth, else TIFF. Returns the path with its ending."""
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
     channels = pixels.shape[2:]
     if (pixels.dtype == np.uint8 and channels in ((), (2,), (3,), (4,))) or (
         pixels.dtype == np.uint16 and not channels
@@ -49,7 +56,7 @@ def write_image(stem: Path, pixels: np.ndarray) -> Path:
         return path
     path = stem.with_name(f"{stem.name}.tiff")
     photometric = "rgb" if channels in ((3,), (4,)) else "minisblack"
-    planes = "contig" if channels not in ((), (1,)) else None
+    planes = "contig" if channels else None
     require("tifffile", "files").imwrite(path, pixels, photometric=photometric, planarconfig=planes)
     return path
 
@@ -72,38 +79,68 @@ def _too_large(path: Path) -> InputError:
     return InputError(f"{path} has over {MAX_PIXELS:,} pixels. Shrink or crop it first.")
 
 
+def _formats() -> list[str]:
+    """All that Pillow decodes itself. It hands the others to outside programs, or to nothing."""
+    Image.init()
+    return [form for form in Image.ID if form not in _NOT_DECODED]
+
+
 def _read_with_pillow(path: Path) -> tuple[np.ndarray, int]:
-    quiet = warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
-    with quiet, Image.open(path, formats=["PNG", "JPEG"]) as image:
+    # Pillow warns of large images, which have our own limit, and of damaged metadata.
+    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_formats()) as image:
         if image.width * image.height > MAX_PIXELS:
             raise _too_large(path)
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        # A camera's MPO file has a preview as its second frame.
+        if getattr(image, "n_frames", 1) > 1 and image.format not in ("MPO", "TIFF", "PSD"):
+            raise InputError(f"{path.name} is an animation or a stack. {_CONVERT}")
         # Pillow would silently drop the low byte of 16-bit colour.
         if image.format == "PNG" and not image.mode.startswith("I"):
             content = path.read_bytes()
             if content[_PNG_DEPTH_OFFSET] == 16:
-                return require("imagecodecs", "files").png_decode(content), orientation
-        plain_mode = {
+                return require("imagecodecs", "files").png_decode(content), _orientation(image)
+        plain_mode = dict.fromkeys(["CMYK", "YCbCr", "LAB", "HSV", "RGBX"], "RGB") | {
             "1": "L",
-            "CMYK": "RGB",
+            "PA": "RGBA",
             "P": "RGBA" if image.has_transparency_data else "RGB",
         }
-        return np.asarray(image.convert(plain_mode.get(image.mode, image.mode))), orientation
+        pixels = np.asarray(image.convert(plain_mode.get(image.mode, image.mode)))
+        # It turns a TIFF upright itself.
+        return pixels, 1 if image.format == "TIFF" else _orientation(image)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, OSError, struct.error):
+        # The pixels are whole, and viewers show them as they are stored.
+        return 1
 
 
 def _read_tiff(path: Path) -> tuple[np.ndarray, int]:
     with require("tifffile", "files").TiffFile(path) as file:
-        series, page = file.series[0], file.pages[0]
-        if len(file.series) > 1 or series.axes not in ("YX", "YXS", "SYX", "CYX"):
+        series = max(file.series, key=lambda one: one.size)
+        page = series.keyframe
+        others = (one for one in file.series if one is not series and not one.keyframe.is_reduced)
+        is_stack = any(4 * one.keyframe.imagewidth > 3 * page.imagewidth for one in others)
+        if is_stack or series.axes not in ("YX", "YXS", "SYX", "CYX"):
             raise InputError(
                 f"{path.name} is a stack or volume of shape {series.shape}. {_CONVERT}"
             )
         if page.imagewidth * page.imagelength > MAX_PIXELS:
             raise _too_large(path)
+        space = page.photometric.name
+        if space not in ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE"):
+            if page.bitspersample == 8 and page.index == 0 and space in _CONVERTED_SPACES:
+                return _read_with_pillow(path)
+            raise InputError(
+                f"{path.name} has {page.bitspersample}-bit {space} colour. Save it as RGB."
+            )
         pixels = series.asarray()
-        if page.photometric.name == "PALETTE":
+        if space == "PALETTE":
             pixels = (page.colormap.T[pixels] >> 8).astype(np.uint8)
-        elif page.photometric.name == "MINISWHITE" and pixels.dtype.kind != "f":
-            pixels = ~pixels
+        elif space == "MINISWHITE" and pixels.dtype.kind == "u":
+            pixels = pixels.dtype.type(2**page.bitspersample - 1) - pixels
+        elif space == "MINISWHITE":
+            pixels = 1 - pixels if pixels.dtype.kind == "f" else ~pixels
         orientation = int(page.tags.valueof("Orientation", 1))
         return pixels if series.axes.startswith("Y") else np.moveaxis(pixels, 0, 2), orientation

@@ -1,35 +1,66 @@
 """A folder of images beside a table that names them."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from elsewise.data.kinds import Kind
 from elsewise.data.large_arrays import allocate
 from elsewise.errors import InputError, check_count, listing
-from elsewise.io.image_files import read_image, resized
+from elsewise.io.image_files import image_endings, read_image, resized
 from elsewise.progress import progress_bar
 
 LONGEST_SIDE = 1024
+KINDS_FILE = "elsewise-kinds.json"
+_USUAL_TABLES = ["metadata.csv", "metadata.jsonl", "metadata.parquet"]
+_USUAL_SPLITS = {"train", "test", "val", "validation"}
 
 
-def find_metadata(folder: Path, name: str | Path) -> Path:
+def find_metadata(folder: Path, name: str) -> Path | None:
+    """None for a folder without a table, whose subfolders are classes of images."""
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}. Check the path and split.")
-    for path in (folder / name, *folder.iterdir(), Path(name)):
-        if (
-            path.is_file()
-            and path.name.casefold() == Path(name).name.casefold()
-            and (path != Path(name) or path.parent.name)
-        ):
+    given, names = Path(name).expanduser(), _USUAL_TABLES if name == _USUAL_TABLES[0] else [name]
+    files = {path.name.casefold(): path for path in folder.iterdir()}
+    candidates = [folder / given, *(files.get(one.casefold()) for one in names)]
+    for path in (*candidates, given if given.parent.name else None):
+        if path and path.is_file():
             return path
-    splits = sorted(path.parent.name for path in folder.glob(f"*/{Path(name).name}"))
+    splits = sorted(
+        {path.parent.name for one in names for path in folder.glob(f"*/{Path(one).name}")}
+    )
+    splits = splits or sorted(files.keys() & _USUAL_SPLITS)
+    if not splits and name == _USUAL_TABLES[0] and len(class_subfolders(folder)):
+        return None
     remedy = (
         f"Choose a split= (--split): {listing(splits)}."
         if splits
         else "Name its table with metadata= (--metadata)."
     )
     raise InputError(f"{folder} has no {name} and no Morpho-MNIST files. {remedy}")
+
+
+def class_subfolders(folder: Path) -> pd.DataFrame:
+    """A row for each image, whose `label` is its subfolder's name."""
+    endings = image_endings()
+    paths = (path.relative_to(folder) for path in sorted(folder.glob("*/**/*")))
+    rows = [
+        (path.as_posix(), path.parts[0])
+        for path in paths
+        if path.name.lower().endswith(endings) and not any(part[0] == "." for part in path.parts)
+    ]
+    return pd.DataFrame(rows, columns=["file_name", "label"])
+
+
+def saved_kinds(folder: Path) -> dict[str, Any]:
+    """Those that Elsewise wrote beside its results."""
+    if not (path := folder / KINDS_FILE).is_file():
+        return {}
+    saved = json.loads(path.read_text(encoding="utf-8"))
+    return {name: Kind.from_json(kind) for name, kind in saved.items()}
 
 
 def listed_paths(folder: Path, names: pd.Index) -> list[Path]:

@@ -47,7 +47,7 @@ def write_saved(path: str | Path, saved: Saved) -> None:
 
 
 def read_saved(path: str | Path) -> Saved:
-    if not Path(path).is_file():
+    if not (path := Path(path).expanduser()).is_file():
         raise InputError(f"There is no model file {path}. Check the path.")
     try:
         with safetensors.safe_open(path, "np") as file:

@@ -12,20 +12,27 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from elsewise.data.conditions import NO_TARGET
-from elsewise.data.dataset import Dataset, mask_from_targets
-from elsewise.data.kind_inference import declares_labels
-from elsewise.data.kinds import Volume
+from elsewise.data.conditions import NO_TARGET, mask_from_targets
+from elsewise.data.dataset import Dataset
+from elsewise.data.kind_inference import Guide, are_counts, declares_labels
+from elsewise.data.kinds import Counts, Volume
 from elsewise.diagnostics import DataWarning, warn
 from elsewise.errors import InputError, check_known
-from elsewise.extras import require
-from elsewise.io.cells import blank_out
+from elsewise.io.anndata_files import EXPRESSION, read_h5ad
+from elsewise.io.cells import Labels, blank_out
 from elsewise.io.files import check_exists
-from elsewise.io.image_folder import find_metadata, listed_paths, read_images, resized_images
+from elsewise.io.image_folder import (
+    class_subfolders,
+    find_metadata,
+    listed_paths,
+    read_images,
+    resized_images,
+    saved_kinds,
+)
 from elsewise.io.morphomnist import read_morphomnist, splits_in
 from elsewise.io.nifti_files import is_nifti
 from elsewise.io.npz_files import read_npz
-from elsewise.io.reading_options import ReadingOptions, table_format
+from elsewise.io.reading_options import PARQUET_ENDINGS, ReadingOptions, table_format
 from elsewise.io.tables import TEXT_ENDINGS, WORKBOOK_ENDINGS
 from elsewise.io.volume_folder import read_volumes
 
@@ -36,8 +43,9 @@ class _Contents:
 
     frame: pd.DataFrame
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
-    kinds: dict[str, str] = field(default_factory=dict)
+    kinds: dict[str, Any] = field(default_factory=dict)
     affine: np.ndarray | None = None
+    features: dict[str, list[str]] = field(default_factory=dict)
 
 
 def read(
@@ -54,8 +62,11 @@ def read(
     metadata: str | Path = "metadata.csv",
     file_column: str = "file_name",
     resize: int | tuple[int, ...] | None = None,
+    control: str | None = None,
+    layer: str | None = None,
+    not_missing: Collection[str] = (),
 ) -> Dataset:
-    """Read CSV, TSV, Excel, Parquet, NPZ, or a folder of images, NIfTI volumes or Morpho-MNIST.
+    """Read CSV, Excel, Parquet, NPZ, AnnData, or a folder of images, volumes or Morpho-MNIST.
 
     An option that does not apply to the file at hand is refused.
 
@@ -75,10 +86,14 @@ def read(
         file_column: That table's column of file names, which becomes the row index.
         resize: The side, or (height, width), to bring every image of a folder to. For volumes,
             one side or three.
+        control: A word in the `intervened` column that means no target, alone or as in "A+ctrl".
+        layer: The layer of an .h5ad file to read in place of its X, or "raw".
+        not_missing: Words such as "NA" that are labels in this table.
 
     Returns:
         A `Dataset`. A folder's images or volumes are its variable "image". Volumes are turned to
-        RAS orientation, and the data's `affine` says where they lie.
+        RAS orientation, and the data's `affine` says where they lie. An .h5ad file's matrix is the
+        vector "expression", and its column of targets stays a variable too.
 
     >>> pd.DataFrame({"dose": [0.5, "lost"], "visits": [3, 0]}).to_csv("trial.csv", index=False)
     >>> ew.read("trial.csv", missing=["lost"], kinds={"visits": "count"})
@@ -87,10 +102,21 @@ def read(
       visits: count
     """
     path, kinds = Path(path).expanduser(), dict(kinds or {})
-    labelled = [name for name, declared in kinds.items() if declares_labels(declared)]
+    labelled = {
+        str(name): getattr(declared, "labels", ())
+        for name, declared in kinds.items()
+        if declares_labels(declared)
+    }
+    labelled |= {name: () for name in (intervened, condition) if name is not None}
+    if control is not None and intervened is None:
+        raise InputError("control needs intervened= (--intervened), the column that it occurs in.")
+    # A fitted model's kinds guide the reading, but it need not have all its variables here.
+    kinds = {name: declared for name, declared in kinds.items() if not isinstance(declared, Guide)}
     options = ReadingOptions(
         split=split,
-        missing=(missing,) if isinstance(missing, str) else tuple(missing),
+        missing=_words(missing),
+        not_missing=_words(not_missing),
+        layer=layer,
         decimal=decimal,
         encoding=encoding,
         sheet=sheet,
@@ -109,11 +135,15 @@ def read(
     mask = None
     if intervened is not None:
         check_known([intervened], frame.columns, f"the columns of {path.name}")
-        targets = frame.pop(intervened)
-        variables = [name for name in (*frame.columns, *arrays) if name != condition]
-        mask = mask_from_targets(targets, variables)
-        if condition == intervened:
-            frame[condition] = targets.astype(object).fillna(NO_TARGET)
+        targets, words = frame[intervened], [*options.missing, *filter(None, [control])]
+        variables = [
+            name for name in (*frame.columns, *arrays) if name not in (condition, intervened)
+        ]
+        mask = mask_from_targets(targets, variables, words, allows_others=bool(contents.features))
+        if condition == intervened or contents.features:
+            frame[intervened] = targets.astype(object).fillna(control or NO_TARGET)
+        else:
+            frame = frame.drop(columns=intervened)
     elif "intervened" in frame and condition != "intervened":
         warn(
             DataWarning(
@@ -128,7 +158,12 @@ def read(
         kinds=kinds,
         affine=contents.affine,
         condition=condition,
+        features=contents.features,
     )
+
+
+def _words(given: Collection[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 @contextmanager
@@ -143,31 +178,32 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error}") from error
 
 
-def _read_file(path: Path, options: ReadingOptions, labelled: list[str]) -> _Contents:
+def _read_file(path: Path, options: ReadingOptions, labelled: Labels) -> _Contents:
     ending = path.suffix.lower()
-    if ending in (*TEXT_ENDINGS, *WORKBOOK_ENDINGS):
+    if path.name.lower().endswith((*TEXT_ENDINGS, *WORKBOOK_ENDINGS, *PARQUET_ENDINGS, ".jsonl")):
         allowed, form = table_format(path)
         options.allow_only(allowed, path, form)
         return _Contents(options.read_table(path, labelled))
-    if ending in (".parquet", ".pq"):
-        options.allow_only(["missing"], path, "a Parquet file")
-        require("pyarrow", "files")
-        return _Contents(blank_out(pd.read_parquet(path), options.missing, labelled))
     if ending == ".npz":
         options.allow_only(["missing"], path, "an NPZ file")
-        frame, arrays, volumes, affine = read_npz(path)
-        kinds = dict.fromkeys(volumes, Volume.name)
+        frame, arrays, kinds, affine = read_npz(path)
         return _Contents(blank_out(frame, options.missing, labelled), arrays, kinds, affine)
+    if ending == ".h5ad":
+        options.allow_only(["missing", "layer"], path, "an AnnData file")
+        frame, matrix, features = read_h5ad(path, options.layer)
+        kinds = {EXPRESSION: Counts.name} if are_counts(matrix) else {}
+        frame = blank_out(frame, options.missing, labelled)
+        return _Contents(frame, {EXPRESSION: matrix}, kinds, features={EXPRESSION: features})
     if is_nifti(path):
         raise InputError(
             f"{path.name} is one volume. List it in a metadata.csv beside it, under file_name, "
             "and read the folder."
         )
-    raise InputError(f"Cannot read {path.name}. Save it as .csv, .tsv, .xlsx, .parquet or .npz.")
+    raise InputError(f"Cannot read {path.name}. Save it as .csv, .xlsx, .parquet, .npz or .h5ad.")
 
 
-def _read_morphomnist(path: Path, options: ReadingOptions, labelled: list[str]) -> _Contents:
-    allowed = ["split", "resize", "missing", "decimal", "encoding"]
+def _read_morphomnist(path: Path, options: ReadingOptions, labelled: Labels) -> _Contents:
+    allowed = ["split", "resize", "missing", "not_missing", "decimal", "encoding"]
     options.allow_only(allowed, path, "a Morpho-MNIST folder")
     read_table = partial(options.read_table, labelled=labelled)
     frame, images = read_morphomnist(path, options.split, read_table)
@@ -176,12 +212,18 @@ def _read_morphomnist(path: Path, options: ReadingOptions, labelled: list[str]) 
     return _Contents(frame, {"image": images}, {"digit": "categorical"})
 
 
-def _read_image_folder(path: Path, options: ReadingOptions, labelled: list[str]) -> _Contents:
+def _read_image_folder(path: Path, options: ReadingOptions, labelled: Labels) -> _Contents:
     folder, file_column = path / (options.split or ""), options.file_column
-    table = find_metadata(folder, options.metadata)
-    allowed, form = table_format(table)
-    options.allow_only([*allowed, "split", "metadata", "file_column", "resize"], table, form)
-    frame = options.read_table(table, labelled)
+    table, kinds = find_metadata(folder, options.metadata), saved_kinds(folder)
+    if table is None:
+        options.allow_only(["split", "resize"], folder, "a folder with a subfolder for each class")
+        frame, kinds = class_subfolders(folder), {"label": "categorical"}
+    else:
+        allowed, form = table_format(table)
+        options.allow_only([*allowed, "split", "metadata", "file_column", "resize"], table, form)
+        known = {name: kind.labels for name, kind in kinds.items() if kind.has_labels}
+        frame = options.read_table(table, {**known, **labelled})
+    kinds = {name: kind for name, kind in kinds.items() if name in frame}
     spelt = {name.casefold().replace(" ", "_"): name for name in frame}
     frame = frame.rename(columns={spelt.get(file_column.casefold(), file_column): file_column})
     where = f"{options.metadata} (name its column of files with file_column=)"
@@ -190,5 +232,5 @@ def _read_image_folder(path: Path, options: ReadingOptions, labelled: list[str])
     paths = listed_paths(folder, frame.index)
     if any(is_nifti(listed) for listed in paths):
         volumes, affine = read_volumes(paths, options.resize)
-        return _Contents(frame, {"image": volumes}, {"image": Volume.name}, affine)
-    return _Contents(frame, {"image": read_images(paths, options.resize)})
+        return _Contents(frame, {"image": volumes}, kinds | {"image": Volume.name}, affine)
+    return _Contents(frame, {"image": read_images(paths, options.resize)}, kinds)

@@ -7,11 +7,16 @@ from pathlib import Path
 import pandas as pd
 
 from elsewise.errors import InputError
+from elsewise.extras import require
+from elsewise.io.cells import CellReader, Labels, blank_out
 from elsewise.io.tables import WORKBOOK_ENDINGS, read_table
 
+PARQUET_ENDINGS = (".parquet", ".pq")
 _APPLIES_TO = {
     "split": "a folder",
     "missing": "a table",
+    "not_missing": "a text table or a workbook",
+    "layer": "an .h5ad file",
     "decimal": "a text table or a workbook",
     "encoding": "a text table",
     "sheet": "a workbook",
@@ -33,6 +38,8 @@ class ReadingOptions:
     metadata: str = "metadata.csv"
     file_column: str = "file_name"
     resize: int | tuple[int, ...] | None = None
+    not_missing: tuple[str, ...] = ()
+    layer: str | None = None
 
     def allow_only(self, names: Collection[str], path: Path, form: str) -> None:
         """Refuse every other option that was changed. `form` says what is at `path`."""
@@ -45,19 +52,26 @@ class ReadingOptions:
                     f"applies only to {_APPLIES_TO[field.name]}. Leave it out."
                 )
 
-    def read_table(self, path: Path, labelled: Collection[str]) -> pd.DataFrame:
-        return read_table(
-            path,
-            decimal=self.decimal,
-            missing=self.missing,
-            labelled=[*labelled, self.file_column],
-            encoding=self.encoding,
-            sheet=self.sheet,
-        )
+    def read_table(self, path: Path, labelled: Labels) -> pd.DataFrame:
+        if (ending := path.suffix.lower()) in PARQUET_ENDINGS:
+            require("pyarrow", "files")
+            return blank_out(pd.read_parquet(path), self.missing, labelled)
+        if ending == ".jsonl":
+            frame = pd.read_json(
+                path, lines=True, dtype=False, convert_dates=False, precise_float=True
+            )
+            return blank_out(frame, self.missing, labelled)
+        labelled = {**labelled, self.file_column: (), "": ()}
+        reader = CellReader(self.decimal, self.missing, self.not_missing, labelled)
+        return read_table(path, reader, self.encoding, self.sheet)
 
 
 def table_format(path: Path) -> tuple[list[str], str]:
     """The options that `read_table` acts on for this file, and what to call the file."""
+    if path.suffix.lower() in (*PARQUET_ENDINGS, ".jsonl"):
+        return [
+            "missing"
+        ], "a JSON Lines file" if path.suffix.lower() == ".jsonl" else "a Parquet file"
     if path.suffix.lower() in WORKBOOK_ENDINGS:
-        return ["missing", "decimal", "sheet"], "a workbook"
-    return ["missing", "decimal", "encoding"], "a text table"
+        return ["missing", "not_missing", "decimal", "sheet"], "a workbook"
+    return ["missing", "not_missing", "decimal", "encoding"], "a text table"

@@ -13,7 +13,8 @@ import networkx as nx
 import numpy as np
 import torch
 
-from elsewise.data.dataset import Dataset, warn_of_guessed_kinds
+from elsewise.data.dataset import Dataset
+from elsewise.data.guesses import warn_of_guessed_kinds
 from elsewise.data.kinds import KINDS, Kind, missing_rows
 from elsewise.data.large_arrays import row_slices
 from elsewise.data.rebuilding import named_like

@@ -9,7 +9,8 @@ import pandas as pd
 import torch
 
 from elsewise.data.dataset import Data, Dataset, as_dataset
-from elsewise.data.kinds import Kind, Vector
+from elsewise.data.guesses import without_negatives
+from elsewise.data.kinds import Kind, Positive, Vector
 from elsewise.data.large_arrays import allocate
 from elsewise.data.rebuilding import named_like
 from elsewise.diagnostics import Diagnostics, UncertaintyWarning, recording, warn
@@ -349,6 +350,8 @@ def checked_cases(model: object, data: Data) -> Dataset:
     if not len(cases := as_dataset(data)):
         raise InputError("The data has no rows.")
     cases, condition = named_like(cases, model.kinds), cases.condition
+    positives = [name for name, kind in model.kinds.items() if isinstance(kind, Positive)]
+    cases = without_negatives(cases, [one for one in positives if one not in model.state.declared])
     for name, kind in model.kinds.items():
         is_named = isinstance(kind, Vector) and kind.features and name in cases
         if is_named and getattr(cases.kind(name), "features", ()) not in (

@@ -69,6 +69,7 @@ def state_to_saved(state: ModelState, type_name: str) -> Saved:
         "families": entries,
         "graphs": [[positions[family] for family in families] for families in state.families],
         "groups": state.groups,
+        "declared": state.declared,
         "conditions": state.conditions and asdict(state.conditions),
         "confounded": confounded_pairs(state.graphs[0]),
         "copula": state.copula and asdict(state.copula),
@@ -133,6 +134,7 @@ def state_from_saved(
         device,
         supports,
         groups=description.get("groups"),
+        declared=description.get("declared", []),
         conditions=conditions and Conditions(**conditions),
         copula=copula and Copula(**copula),
     )

@@ -59,6 +59,7 @@ class ModelState:
         fingerprints: Hashes of training rows, by which `check` knows them again.
         diagnostics: What the fit warned of.
         groups: The column that the fit was given as `groups`.
+        declared: The variables whose kinds were stated, and not guessed.
         device: Where its networks are. A file does not keep it.
         supports: Where each scalar's own training values lay. Earlier files do not say.
     """
@@ -73,10 +74,12 @@ class ModelState:
     device: torch.device = CPU
     supports: dict[str, Support] = field(default_factory=dict)
     groups: str | None = field(default=None, kw_only=True)
+    declared: list[str] = field(default_factory=list, kw_only=True)
     conditions: Conditions | None = field(default=None, kw_only=True)
     copula: Copula | None = field(default=None, kw_only=True)
 
     def note_training_rows(self, data: Dataset) -> None:
+        self.declared = [name for name in self.kinds if data.is_declared(name)]
         for name, kind in sorted(self.kinds.items()):
             if kind.is_array:
                 continue

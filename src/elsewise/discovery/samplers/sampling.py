@@ -14,6 +14,7 @@ from elsewise.discovery.constraints import Constraints
 from elsewise.discovery.samplers.exact import exact_posterior
 from elsewise.discovery.samplers.mcmc import NEGLIGIBLE, ParentSets, run_chain
 from elsewise.discovery.samplers.search import (
+    MANY_VARIABLES,
     MAX_PARENTS,
     best_given_order,
     random_order,
@@ -183,7 +184,7 @@ def _optimum(
 ) -> tuple[np.ndarray, float]:
     """Search, then search again from other orders of the result for as long as that helps."""
     best = search(scorer, constraints, constraints.required, generator)
-    for _ in range(10):
+    for _ in range(10 if len(best[0]) <= MANY_VARIABLES else 2):
         again = search(scorer, constraints, best[0], generator)
         if again[1] < best[1] + 1:
             break

@@ -5,9 +5,11 @@ import numpy as np
 
 from elsewise.discovery.compiling import compiled, inner
 from elsewise.discovery.constraints import Constraints
+from elsewise.discovery.scores.local import GAUSSIAN, Score
 from elsewise.discovery.scores.scorer import Scorer, local_score
 
 MAX_PARENTS = 15
+MANY_VARIABLES = 100
 _IMPROVEMENT = 1e-6
 
 
@@ -24,7 +26,8 @@ def search(
 ) -> tuple[np.ndarray, float]:
     """A local optimum near an order of the graph `start`, and its score."""
     order = random_order(start, generator)
-    allowed, required = constraints.by_effect()
+    all_allowed, required = constraints.by_effect()
+    allowed = all_allowed & (_near_pairs(scorer.score) | start | start.T)
     parents, scores = best_given_order(scorer, allowed, required, order, required | start.T)
     while True:
         before = scores.sum()
@@ -39,7 +42,26 @@ def search(
                     best, best_move = gain, (direction, steps)
             _slide(scorer, allowed, required, order, parents, scores, home, *best_move)
         if scores.sum() <= before + _IMPROVEMENT * (1 + 1e-6 * abs(before)):
+            parents, scores = best_given_order(scorer, all_allowed, required, order, parents)
             return parents.T.copy(), float(scores.sum())
+
+
+def _near_pairs(score: Score) -> np.ndarray:
+    """Among very many variables, a slide tries only each one's likeliest neighbours.
+
+    Those are the ones with the highest correlation, alone or given all the others.
+    """
+    count = len(score.widths)
+    if count <= MANY_VARIABLES or score.likelihood != GAUSSIAN:
+        return np.ones((count, count), bool)
+    scatter = (score.groups.scatter if score.has_conditions else score.scatter).sum(0)
+    scatter, is_near = scatter + np.diag(score.prior), np.zeros((count, count), bool)
+    for matrix, wanted in ((np.linalg.inv(scatter), 2 * MAX_PARENTS), (scatter, MAX_PARENTS)):
+        strengths = np.abs(matrix) / np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
+        for axis in (0, 1):
+            strengths = np.maximum.reduceat(strengths, score.starts[:-1], axis)
+        is_near |= strengths >= np.partition(strengths, -wanted, 1)[:, -wanted, None]
+    return is_near | is_near.T
 
 
 def best_given_order(

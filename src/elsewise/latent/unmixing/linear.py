@@ -25,7 +25,7 @@ from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recov
 from elsewise.latent.unmixing.unknown_values import Refined, noise_direction, refine
 
 _TOLERATED_LEAK = 0.05
-_CLEAR_SEPARATION, _LEAST_KEPT = 0.25, 0.7
+_CLEAR_SEPARATION, _LEAST_KEPT, _NOISY = 0.25, 0.7, 0.1
 # Single cells are read poorly one by one, but that error is of known size.
 _POOR_QUALITY_IN_A_SCREEN = 0.5
 _LEAST_SHARE_CUT, _ALIKE = 0.25, 0.9
@@ -84,7 +84,9 @@ def linear_recovery(
     if withheld := [node for node in noises if node not in obstacles]:
         refinements = refine(unmixing, y, was_set, conditions, withheld, is_noise, noise, generator)
         if any(
-            _is_blunted(y, was_set[:, node], noises[node], refinements[node]) for node in withheld
+            noise * noises[node] @ noises[node] > _NOISY * (y @ noises[node]).var()
+            and _is_blunted(y, was_set[:, node], noises[node], refinements[node])
+            for node in withheld
         ):
             message = (
                 "The variables' noises are not independent in x, so something else acts on several "
@@ -97,8 +99,7 @@ def linear_recovery(
         for node, refined in refinements.items():
             unmixing[node], covariances[node] = refined.vector, refined.covariance
             is_vague = refined.leaked_share > _TOLERATED_LEAK
-            is_cut = are_hard or (refined.shows_cut and experiments.interventions == "auto")
-            if is_vague or not is_cut:
+            if is_vague or not are_hard:
                 unmixing[node], covariances[node], is_noise[node] = refined.noise, 0, True
                 hides_confounding = True
                 obstacles[node] = _only_its_noise(names[node], is_vague)
@@ -164,7 +165,8 @@ def _is_blunted(y: np.ndarray, was_set: np.ndarray, start: np.ndarray, refined: 
     """Whether making the noises independent cost much of how well this one shows its experiment."""
     shift = y[was_set].mean(0) - y[~was_set].mean(0)
     before, after = (
-        (shift @ own) ** 2 / (y[~was_set] @ own).var() for own in (start, refined.noise)
+        (shift @ own) ** 2 / max((y[rows] @ own).var() for rows in (was_set, ~was_set))
+        for own in (start, refined.noise)
     )
     return bool(before > _CLEAR_SEPARATION and after < _LEAST_KEPT * before)
 

@@ -114,11 +114,11 @@ def refine(
         for node in range(hidden)
     ]
     change = np.eye(hidden)
-    if len(withheld) == hidden:
-        # The noises are independent under any order, so they can be found before it.
+    if is_screen := len(withheld) == hidden and was_set.sum(1).max() == 1:
+        # With one target a row, the noises can be found before the order.
         change = _maximise(unset, regressed, [], len(y))
     turned = [_Moments(change @ covariance @ change.T, rows) for covariance, rows in regressed]
-    order = _by_ancestry(turned) if len(withheld) == hidden else _order(turned, is_root, generator)
+    order = _by_ancestry(turned) if is_screen else _order(turned, is_root, generator)
     change = _maximise(unset, regressed, order, len(y))
     directions, overall = change @ start, change @ np.cov(coordinates.T) @ change.T
     # Each variable as a blend of the coordinates, found in order.

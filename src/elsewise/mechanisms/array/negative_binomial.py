@@ -184,15 +184,21 @@ def _poisson_fit(x: Tensor, counts: Tensor, sizes: Tensor) -> tuple[Tensor, Tens
     means = sizes[:, None] * weights[0].exp()
     for sweep in range(_SWEEPS):
         for place in (*range(1, x.shape[1]), 0):
-            rows = slice(None) if x[:, place].all() else x[:, place].nonzero()[:, 0]
-            column, left = x[rows, place], counts[rows] - means[rows]
-            information = column**2 @ means[rows] + 1
-            target = weights[place] + (column @ left / information).clamp(-1, 1)
+            is_common = 5 * x[:, place].count_nonzero() > len(x)
+            rows = slice(None) if is_common else x[:, place].nonzero()[:, 0]
+            column, left = x[rows, place, None], counts[rows] - means[rows]
+            # A common column would take turns with the intercept for long, so the two move as one.
+            centre = (column * means).sum(0) / (means.sum(0) + 1e-9) if is_common and place else 0
+            column = column - centre
+            information = (column**2 * means[rows]).sum(0) + 1
+            target = weights[place] + ((column * left).sum(0) / information).clamp(-1, 1)
             if place and 2 * sweep >= _SWEEPS:
-                variance = (column**2 @ left**2).maximum(information) / information**2
+                variance = (column * left).square().sum(0).maximum(information) / information**2
                 target *= (1 - variance / (target**2 + 1e-12)).clamp(min=0)
-            means[rows] *= torch.outer(column, target - weights[place]).clamp(-20, 20).exp()
+            step = target - weights[place]
+            means[rows] *= (column * step).clamp(-20, 20).exp()
             weights[place] = target
+            weights[0] -= centre * step
     return weights, means
 
 

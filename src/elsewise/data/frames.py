@@ -1,0 +1,64 @@
+"""Data frames as users have them, brought to plain pandas columns."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from elsewise.errors import InputError
+from elsewise.extras import require
+
+
+def plain_frame(frame: Any) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """The columns of single values, and those that hold a list or an array in each row."""
+    if not isinstance(frame, pd.DataFrame) and hasattr(frame, "__arrow_c_stream__"):
+        frame = require("pyarrow", "files").table(frame).to_pandas()
+    if not isinstance(frame, pd.DataFrame):
+        given = f"{type(frame).__module__}.{type(frame).__name__}".removeprefix("builtins.")
+        raise InputError(
+            f"Expected a Dataset, or a pandas, Polars or Arrow table, not {given}. For a file, use "
+            "ew.read(path)."
+        )
+    frame, arrays = (
+        frame.set_axis([str(name) for name in frame.columns], axis=1)
+        if frame.columns.inferred_type != "string"
+        else frame.copy(deep=False),
+        {},
+    )
+    for place, (name, dtype) in enumerate(frame.dtypes.items()):
+        if isinstance(dtype, np.dtype) and dtype.kind != "O":
+            continue
+        column = _plain(frame.iloc[:, place])
+        if (stacked := _stacked(name, column)) is not None:
+            arrays[name] = stacked
+        frame.isetitem(place, column)
+    return frame.drop(columns=list(arrays)) if arrays else frame, arrays
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.ArrowDtype):
+        arrow = require("pyarrow", "files").table({"": column.array.__arrow_array__()})
+        column = arrow.to_pandas()[""].set_axis(column.index)
+    if column.dtype == "category" and column.cat.categories.inferred_type == "interval":
+        return column.cat.rename_categories(str)
+    if column.dtype == object and pd.api.types.infer_dtype(column) == "decimal":
+        return column.astype(float)
+    return column
+
+
+def _stacked(name: str, column: pd.Series) -> np.ndarray | None:
+    """None unless each row has numbers of one shape."""
+    present = column.dropna() if column.dtype == object else column[:0]
+    if present.empty or not isinstance(present.iloc[0], list | tuple | np.ndarray):
+        return None
+    try:
+        stacked = np.stack(present.tolist())
+    except ValueError:
+        return None
+    if stacked.dtype.kind not in "biuf" or not stacked.size:
+        return None
+    if len(present) == len(column):
+        return stacked
+    whole = np.full((len(column), *stacked.shape[1:]), np.nan)
+    whole[column.notna()] = stacked
+    return whole

@@ -1,0 +1,184 @@
+"""Files and data frames as people have them. Nothing here needs PyTorch."""
+
+import gzip
+from decimal import Decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+import tifffile
+from PIL import Image
+
+import elsewise as ew
+from elsewise.io.files import write_atomically
+from elsewise.io.writers import write_dataset
+
+LONG = "a,b\n" + "1,2.5\n" * 400
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+def read(text, **options):
+    with gzip.open("table.csv.gz", "wt", encoding="utf-8") as file:
+        file.write(text)
+    return ew.read("~/table.csv.gz", **options)
+
+
+@pytest.mark.parametrize("head", ["a,b\n1,2.5\n", LONG], ids=["near the top", "far down"])
+@pytest.mark.parametrize(
+    ("tail", "message"),
+    [
+        ('3,"ask\n4,5\n', "opens a quote"),
+        ("3\n4,5\n", "has 1 cells"),
+        ("3,4,5\n4,5\n", "has 3 cells"),
+        ("3,lost\n4,5\n", "holds 'lost'"),
+    ],
+)
+def test_a_broken_line_is_named(head, tail, message):
+    with pytest.raises(ew.InputError, match=f"line {head.count(chr(10)) + 1} {message}"):
+        read(head + tail + "6,7\n")
+
+
+def test_odd_cells_far_down_read_as_they_would_at_the_top():
+    frame = read(LONG + '\n,\na,b\nNa,NA\n"1,200", 3 ,\n').to_frame()
+    np.testing.assert_equal(frame[399:].to_numpy(), [[1, 2.5], [np.nan, np.nan], [1200, 3]])
+
+
+@pytest.mark.parametrize(
+    "cells", ["1.1 1.10", "1 1.0", "01 2", "1e3 5", "NA EU AS", "1" * 20 + " 2"]
+)
+def test_declared_labels_stay_as_they_are_written(cells):
+    text = "code,y\n" + "".join(f"{cell},1\n" for cell in cells.split())
+    assert read(text, kinds={"code": "categorical"})["code"].tolist() == cells.split()
+
+
+def test_na_can_be_a_label():
+    assert read("a,b\nNA,1\nEurope,2\n", not_missing="NA")["a"].tolist() == ["NA", "Europe"]
+
+
+def test_percentages_and_prices_are_quantities_and_dates_are_explained():
+    with pytest.warns(ew.diagnostics.DataWarning, match="without their"):
+        data = read('share,price\n5%,"$1,200.50"\n12.5 %,($3.00)\n')
+    assert data.to_frame().to_numpy().tolist() == [[5, 1200.5], [12.5, -3]]
+    with pytest.raises(ew.InputError, match="dates or times"):
+        read("day,y\n" + "".join(f"2024-01-{day:02},1\n" for day in range(1, 30))).kind("day")
+
+
+def test_a_control_word_is_no_target():
+    data = read(
+        "A,B,t\n1,2,ctrl\n1,2,A+ctrl\n1,2,CTRL+B\n1,2,A+B\n", intervened="t", control="ctrl"
+    )
+    assert data.intervened.to_numpy().tolist() == [[0, 0], [1, 0], [0, 1], [1, 1]]
+
+
+def test_a_workbook_reads_as_it_looks():
+    book = openpyxl.Workbook()
+    for row in (["Title"], ["site", "y"], ["north", 1], [None, "#DIV/0!"], ["south", 3]):
+        book.active.append(row)
+    for cells in ("A1:B1", "A3:A4"):
+        book.active.merge_cells(cells)
+    book.save("book.xlsx")
+    with pytest.warns(ew.diagnostics.DataWarning, match="B4"):
+        assert ew.read("book.xlsx")["site"].tolist() == ["north", "north", "south"]
+    book.active["B5"] = "=1+2"
+    book.save("book.xlsx")
+    with pytest.raises(ew.InputError, match="B5 has never been calculated"):
+        ew.read("book.xlsx")
+
+
+@pytest.mark.parametrize("form", ["arrow", "arrow-backed", "polars"])
+def test_other_tables_and_their_column_types(form):
+    table = pa.table(
+        {
+            "price": [Decimal("1.25"), Decimal("2.50")],
+            "site": pa.array(["a", "b"]).dictionary_encode(),
+            "sensors": [[1.0, 2.0], [3.0, 4.0]],
+        }
+    )
+    if form == "polars":
+        table = pytest.importorskip("polars").from_arrow(table)
+    data = ew.Dataset(
+        table.to_pandas(types_mapper=pd.ArrowDtype) if form == "arrow-backed" else table
+    )
+    assert data["price"].tolist() == [1.25, 2.5] and data.kind("site").labels == ("a", "b")
+    assert data["sensors"].tolist() == [[1, 2], [3, 4]]
+
+
+def test_bins_are_ordered_labels():
+    kind = ew.Dataset(pd.DataFrame({"band": pd.cut([11, 3, 7], [0, 5, 10, 15])})).kind("band")
+    assert kind.name == "ordinal" and kind.labels == ("(0, 5]", "(5, 10]", "(10, 15]")
+
+
+def one_image(name):
+    pd.DataFrame({"file_name": [name]}).to_json("metadata.jsonl", orient="records", lines=True)
+    return ew.read(".")["image"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("a.tif", "CMYK"), ("a.tif", "YCbCr"), ("a.tif", "LAB"), ("a.bmp", "RGB"), ("a.gif", "P")],
+)
+def test_any_colour_space_comes_back_as_rgb(name, mode):
+    Image.new("RGB", (8, 8), (204, 51, 0)).convert(mode).save(name)
+    np.testing.assert_allclose(one_image(name)[4, 4], (204, 51, 0), atol=6)
+
+
+def test_a_twelve_bit_white_is_zero_tiff_with_a_thumbnail():
+    pixels = np.arange(64, dtype=np.uint16).reshape(8, 8) * 60
+    with tifffile.TiffWriter("a.tif") as file:
+        file.write(
+            pixels,
+            photometric="miniswhite",
+            bitspersample=12,
+            compression="jpeg2000",
+            compressionargs={"level": 0},
+        )
+        file.write(np.zeros((2, 2), np.uint8), subfiletype=1)
+    np.testing.assert_array_equal(one_image("a.tif"), 4095 - pixels)
+
+
+def test_damaged_metadata_does_not_hide_the_pixels():
+    Image.new("L", (8, 8), 9).save("a.png", exif=b"Exif\0\0no tiff header")
+    assert one_image("a.png").mean() == 9
+
+
+def test_subfolders_are_classes(tmp_path):
+    for label in ("cat", "dog"):
+        (tmp_path / "train" / label).mkdir(parents=True)
+        Image.new("L", (4, 4)).save(f"train/{label}/1.png")
+    assert ew.read(".", split="train")["label"].tolist() == ["cat", "dog"]
+    with pytest.raises(ew.InputError, match="split="):
+        ew.read(".")
+
+
+@pytest.mark.parametrize("name", ["out", "out.npz"])
+def test_results_keep_their_kinds_and_targets(tmp_path, name):
+    frame, images = (
+        pd.DataFrame({"code": ["01", "NA"], "visits": [1, 2]}),
+        np.zeros((2, 4, 4, 1), "u1"),
+    )
+    data = ew.Dataset(
+        frame,
+        arrays={"image": images},
+        kinds={"code": "categorical", "visits": "count"},
+        intervened=pd.DataFrame({"visits": [False, True]}),
+    )
+    write_dataset(data, tmp_path / name)
+    again = ew.read(name, intervened="intervened")
+    assert again["code"].tolist() == ["01", "NA"] and again.kind("visits").name == "count"
+    assert again.intervened["visits"].tolist() == [False, True]
+    assert data.kind("image").encode("image", again["image"]).shape == images.shape
+
+
+def test_replacing_a_file_keeps_its_mode_and_its_link(tmp_path):
+    (tmp_path / "real").touch(0o600)
+    (tmp_path / "link").symlink_to("real")
+    write_atomically(tmp_path / "link", b"new")
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "real").read_bytes() == b"new"
+    assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600
