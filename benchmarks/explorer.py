@@ -33,7 +33,9 @@ def measure(page):
         page.keyboard.press("]")
     header("200 moves over 10 cases", "median", "95th percentile")
     row("ms", *np.quantile(times, [0.5, 0.95]))
+    page.wait_for_selector("#answer[aria-busy=false]")
     slider.evaluate(MOVE, 3.8)
+    page.wait_for_selector("#answer[aria-busy=false]")
 
 
 def main(model, folder, screenshot=None):

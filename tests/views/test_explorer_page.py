@@ -6,6 +6,7 @@ import sys
 from contextlib import contextmanager
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import bars, chain_frame, png_bytes, png_pixels
 from playwright.sync_api import expect, sync_playwright
@@ -27,11 +28,11 @@ def browser():
 
 
 @contextmanager
-def served(model, data, folder):
+def served(model, data, folder, *options):
     model.save(folder / "model")
     write_dataset(data, folder / "data.npz")
     command = [sys.executable, "-c", "from elsewise.cli import main; main()", "explore"]
-    command += [folder / "model", folder / "data.npz", "--port", "0"]
+    command += [folder / "model", folder / "data.npz", "--port", "0", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().split()[1]
@@ -122,3 +123,65 @@ def test_a_table_over_graphs_shows_probabilities_and_text_as_text(browser, tmp_p
         page.get_by_role("combobox").select_option(label="<b>a</b>")
         expect(page.locator("#question")).to_contain_text(f"{MARKUP} been <b>a</b>")
         assert page.locator("img, b").count() == 0
+
+
+def test_typing_survives_a_late_answer_and_a_reload(page):
+    height, brightness = (
+        page.get_by_role("spinbutton", name=one) for one in ("height", "brightness")
+    )
+    brightness.click(click_count=3)
+    page.keyboard.type("12")
+    page.get_by_role("slider", name="height").evaluate("one => { one.value = 5; one.oninput(); }")
+    expect(page.locator("#question")).to_contain_text("height been 5")
+    page.keyboard.type("3.456\n]")
+    expect(page.locator("#question")).to_contain_text(
+        "Case 1, had height been 5 and brightness been 123.456"
+    )
+    page.wait_for_selector("#answer[aria-busy=false]")
+    page.reload()
+    expect(page.locator("#question")).to_contain_text(
+        "Case 1, had height been 5 and brightness been 123.456"
+    )
+    expect(height).to_have_value("5")
+
+
+def test_retyping_the_shown_value_holds_it(page):
+    brightness = page.get_by_role("spinbutton", name="brightness")
+    brightness.click(click_count=3)
+    page.keyboard.type(shown := brightness.input_value())
+    page.get_by_role("slider", name="height").press("Home")
+    expect(page.locator("#question")).to_contain_text(f"brightness been {shown} and height")
+    expect(page.locator(".problem", has_text="warning")).to_be_in_viewport()
+
+
+def test_a_case_out_of_range_is_refused_in_view(page):
+    page.locator("#case").fill("99")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("There is no case 99")).to_be_in_viewport()
+    expect(page.locator("#question")).to_contain_text("Case 0")
+
+
+def test_a_phone_keeps_the_picture_in_view_while_sliding(page):
+    page.set_viewport_size({"width": 390, "height": 600})
+    page.get_by_role("slider", name="brightness").press("ArrowRight")
+    expect(page.locator("#question")).to_contain_text("brightness been")
+    expect(page.get_by_alt_text("counterfactual image")).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_an_experiment_is_marked_and_released_in_a_large_readable_graph(browser, tmp_path):
+    names = [f"とても長い変数の名前その{number}" for number in range(20)]
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 20)).cumsum(1), columns=names)
+    edges = [(names[0], name) for name in names[1:]]
+    model = ew.SCM(edges, dict.fromkeys(names, ew.mechanisms.LinearGaussian())).fit(frame)
+    data = ew.Dataset(frame, intervened=pd.DataFrame({names[7]: np.ones(50, bool)}))
+    with (
+        served(model, data, tmp_path, "--intervened", "intervened") as address,
+        opened(browser, address) as page,
+    ):
+        assert sorted(page.locator("#graph g > text").all_text_contents()) == sorted(names)
+        assert page.locator("#graph tspan").first.bounding_box()["height"] >= 11
+        expect(page.locator("#graph .cut")).to_have_count(1)
+        page.get_by_role("button", name="Release it").click()
+        expect(page.locator("#graph .cut")).to_have_count(0)
+        expect(page.locator("#values tr").first).to_contain_text(names[7])

@@ -4,14 +4,17 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from fastapi.testclient import TestClient
 from helpers import bars, linear, mixed_frame, png_bytes, png_pixels
+from PIL import Image
+from scipy.special import expit
 
 import elsewise as ew
 from elsewise.explorer.server import MAX_BYTES, make_app
 from elsewise.explorer.session import Session
 
-CASES = bars(5, seed=1)[0]
+CASES = bars(40, seed=1)[0]
 
 
 def client_for(model, data):
@@ -63,15 +66,15 @@ def test_a_value_outside_the_training_range_is_flagged(client):
 def test_an_upload_has_its_variables_inferred(client):
     case = client.post("/api/uploads?name=bar.PNG", content=png_bytes(CASES["image"][0])).json()
     answer = ask(client, case["id"], brightness=150).json()
-    assert set(answer["inferred"]) == {"height", "brightness"}
+    assert set(answer["inferred"]) == {"height", "brightness"} and not case["warnings"]
     assert answer["variables"]["height"]["factual"] == pytest.approx(CASES["height"][0], abs=0.5)
 
 
 def test_an_upload_of_another_size_and_mode_says_what_was_changed(client):
     content = png_bytes(np.zeros((20, 30, 3), np.uint8))
-    assert client.post("/api/uploads?name=a.png", content=content).json()["warnings"] == [
-        "a.png was resized to 8×8.",
+    assert client.post("/api/uploads?name=a.png", content=content).json()["warnings"][:2] == [
         "a.png was converted to grey.",
+        "a.png was padded to the model's shape, and resized to 8×8.",
     ]
 
 
@@ -110,3 +113,70 @@ def test_exports_hold_the_answer(client):
 def test_bad_requests_are_refused(attempt, status, message, client):
     response = attempt(client)
     assert response.status_code == status and re.search(message, response.text)
+
+
+def notes_on(client, pixels):
+    return " ".join(
+        client.post("/api/uploads?name=a.png", content=png_bytes(pixels)).json()["warnings"]
+    )
+
+
+def test_odd_uploads_are_converted_or_doubted(client):
+    bar = CASES["image"][0]
+    assert "inverted" in notes_on(client, 255 - bar)
+    assert "transparent" in notes_on(client, np.dstack([0 * bar, bar]))
+    assert "scaled to [0, 255]" in notes_on(client, bar.astype(np.uint16) * 257)
+    assert "unlike" in notes_on(
+        client, np.random.default_rng(0).integers(256, size=(8, 8), dtype="u1")
+    )
+
+
+def test_a_tiff_that_is_cut_anywhere_is_refused(client):
+    tifffile.imwrite(content := io.BytesIO(), CASES["image"][0], compression="zlib")
+    for size in range(0, content.tell() - 8, 7):
+        assert (
+            client.post("/api/uploads?name=a.tif", content=content.getvalue()[:size]).status_code
+            == 400
+        )
+
+
+def test_an_uploads_id_means_the_same_after_a_restart(client, bars_model):
+    first, other, again = (
+        one.post("/api/uploads?name=a.png", content=png_bytes(CASES["image"][row])).json()["id"]
+        for one, row in (
+            (client, 0),
+            (restarted := client_for(bars_model, CASES), 1),
+            (restarted, 0),
+        )
+    )
+    assert first == again != other
+
+
+def test_exports_say_what_was_asked_and_keep_the_screens_greys(client):
+    question = {"case": 1, "do": {"brightness": 30}}
+    table = pd.read_csv(io.BytesIO(client.post("/api/export/csv", json=question).content))
+    assert table.loc[0, ["model", "case", "settings"]].tolist() == ["model", 1, "brightness = 30"]
+    assert "outside its training range" in table.loc[0, "warnings"]
+    picture = np.array(
+        Image.open(io.BytesIO(client.post("/api/export/png", json=question).content))
+    )
+    assert (np.abs(picture[..., :3] - 1.0 * CASES["image"][1].max()) <= 1).all(2).sum() > 3000
+
+
+def test_cases_are_found_by_name_or_value(mixed_model):
+    client = client_for(mixed_model, frame := mixed_frame(60))
+    for search, rows in (
+        ("p17", ["p17"]),
+        ("age > 60, site = NORTH", frame.query("age > 60 and site == 'north'").index),
+    ):
+        assert [
+            one["label"] for one in client.get("/api/cases", params={"search": search}).json()
+        ] == list(rows)
+
+
+def test_a_yes_or_no_outcome_has_its_probability_before_and_after(mixed_model):
+    cured = ask(client_for(mixed_model, frame := mixed_frame(3)), score=2).json()["variables"][
+        "cured"
+    ]
+    chances = [cured["factual_chance"], cured["counterfactual_chance"]]
+    np.testing.assert_allclose(chances, expit([frame["score"].iloc[0], 2]), atol=0.06)

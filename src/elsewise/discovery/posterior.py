@@ -344,7 +344,8 @@ class GraphPosterior:
         from elsewise.views.posteriors import posterior_html
 
         title = repr(self).partition("\n")[0]
-        return posterior_html(title, self.best(), self.edge_probabilities(), self._shown_edges())
+        parts = self.best(), self.edge_probabilities(), self._shown_edges(), self._targets
+        return posterior_html(title, *parts, [found.message for found in self.diagnostics])
 
     def _shown_edges(self) -> pd.DataFrame:
         return self.edges().drop(columns=[] if self._bases.any() else "basis")

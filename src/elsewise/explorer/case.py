@@ -1,13 +1,17 @@
 """One case, with its noise recovered once, in any world that the page asks for."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import torch
 
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Categorical, Kind, Real, missing_rows
 from elsewise.diagnostics import OutOfRangeWarning, recording, warn
+from elsewise.mechanisms import Mechanism
+from elsewise.mechanisms.registry import is_built_in
 from elsewise.scm.engine.interventions import Do, Intervention
 from elsewise.scm.engine.query import Query, Scenario
 from elsewise.scm.model import CausalModel
@@ -15,11 +19,16 @@ from elsewise.scm.model import CausalModel
 
 @dataclass
 class Snapshot:
-    """Codes of each scalar, one a draw; and each array at the scalars' typical values."""
+    """Codes of each scalar, one a draw; and each array at the scalars' typical values.
+
+    `chances` has, for each variable with two labels, the probability of the second among cases
+    with these parents.
+    """
 
     draws: dict[str, np.ndarray]
     arrays: dict[str, np.ndarray]
     outside: frozenset[str]
+    chances: dict[str, float]
 
 
 def typical(kind: Kind, codes: np.ndarray) -> float:
@@ -34,6 +43,7 @@ class Case:
 
     Attributes:
         inferred: The variables that the case does not give.
+        set_by_experiment: Those that an experiment set in it.
     """
 
     def __init__(self, model: CausalModel, row: Dataset, draws: int) -> None:
@@ -49,7 +59,7 @@ class Case:
         self._all_draws = Query.about(model.state, seen, draws, seed=0, wanted=self.scalars)
         self._all_draws.keeps_batches = True
         completed = Dataset(
-            pd.DataFrame(self._typical(self._scalar_draws(Scenario())), self.index),
+            pd.DataFrame(self._typical(self._scalar_draws(Scenario())[0]), self.index),
             arrays={name: seen[name] for name in self.arrays if name in seen},
             intervened=seen.intervened.filter(items=list(kinds)),
             kinds={
@@ -57,12 +67,15 @@ class Case:
             },
         )
         self._one_draw = Query.about(model.state, completed, 1, seed=0)
+        self.set_by_experiment = [
+            name for name in kinds if name in seen and seen.intervened[name].any()
+        ]
         self.factual = self.under({})
 
     def under(self, do: Do) -> Snapshot:
         actions, arrays = self.model.parse_do(do, self.index), {}
         with recording() as diagnostics:
-            draws = self._scalar_draws(Scenario(actions))
+            draws, chances = self._scalar_draws(Scenario(actions))
         if self.arrays:
             pinned = {
                 name: Intervention(name, self.scalars[name], values, self.index)
@@ -77,20 +90,33 @@ class Case:
             for name, kind in self.arrays.items():
                 arrays[name] = kind.decode(world.values[name].numpy())[0]
         outside = [found for found in diagnostics if isinstance(found, OutOfRangeWarning)]
-        return Snapshot(draws, arrays, frozenset(found.variables[0] for found in outside))
+        return Snapshot(draws, arrays, frozenset(found.variables[0] for found in outside), chances)
 
-    def _scalar_draws(self, scenario: Scenario) -> dict[str, np.ndarray]:
+    def _scalar_draws(self, scenario: Scenario) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+        chances: dict[str, list[torch.Tensor]] = defaultdict(list)
         draws = {name: np.empty((1, self._all_draws.draws)) for name in self.scalars}
         for batch, _, worlds in self._all_draws.worlds(scenario):
             for name, codes in draws.items():
                 codes[batch.place] = batch.values(name, worlds)
-        return {name: codes[0] for name, codes in draws.items()}
+            for cases, world in zip(batch.individuals, worlds, strict=True):
+                for name, mechanism in cases.equations.items():
+                    if _has_a_chance(mechanism) and not world.is_set[name].any():
+                        parents = {one: world.values[one] for one in mechanism.parent_kinds}
+                        second = torch.ones_like(world.values[name])
+                        chances[name].append(mechanism.log_prob(second, parents).exp())
+        means = {name: float(torch.cat(parts).mean()) for name, parts in chances.items()}
+        return {name: codes[0] for name, codes in draws.items()}, means
 
     def _typical(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {
             name: np.asarray(kind.decode(np.array([typical(kind, draws[name])])))
             for name, kind in self.scalars.items()
         }
+
+
+def _has_a_chance(mechanism: Mechanism) -> bool:
+    is_quick = is_built_in(type(mechanism)) and not mechanism.is_heavy
+    return len(mechanism.kind.labels) == 2 and bool(mechanism.parent_kinds) and is_quick
 
 
 def comparison(kinds: dict[str, Kind], before: Snapshot, after: Snapshot) -> pd.DataFrame:
@@ -102,6 +128,9 @@ def comparison(kinds: dict[str, Kind], before: Snapshot, after: Snapshot) -> pd.
         if kind.is_numeric and not isinstance(kind, Categorical):
             first, second = (np.asarray(kind.decode(codes), float) for codes in (factual, new))
             row |= _summary(Real(), second - first, "change")
+        for label, snapshot in (("factual", before), ("counterfactual", after)):
+            if name in snapshot.chances:
+                row[f"{label}_chance"] = snapshot.chances[name]
         rows[name] = row | {"changed": float(np.mean(factual != new))}
     return pd.DataFrame(list(rows.values()), pd.Index(rows, name="variable"), dtype=object)
 
@@ -110,6 +139,7 @@ def _summary(kind: Kind, codes: np.ndarray, label: str) -> dict[str, object]:
     middle = typical(kind, codes)
     ends = np.quantile(codes, [0.05, 0.95], method="nearest")
     value, low, high = np.asarray(kind.decode(np.array([middle, *ends]))).tolist()
+    share = {f"{label}_share": float(np.mean(codes == middle))} if kind.has_labels else {}
     if isinstance(kind, Categorical):
-        return {label: value, f"{label}_share": float(np.mean(codes == middle))}
-    return {label: value, f"{label}_low": low, f"{label}_high": high}
+        return {label: value, **share}
+    return share | {label: value, f"{label}_low": low, f"{label}_high": high}

@@ -13,7 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from elsewise.errors import InputError, MissingExtra
 from elsewise.explorer.page import explorer_html
@@ -27,6 +27,7 @@ class Question(BaseModel, extra="forbid"):
     case: int
     do: dict[str, bool | int | float | str | None] = {}
     draws: int | None = None
+    slice: Annotated[float, Field(ge=0, le=1)] = 0.5
 
 
 def make_app(session: Session) -> FastAPI:
@@ -44,9 +45,11 @@ def make_app(session: Session) -> FastAPI:
 
     @app.get("/api/cases")
     def cases(
-        start: Annotated[int, Query(ge=0)] = 0, count: Annotated[int, Query(ge=1, le=100)] = 24
+        start: Annotated[int, Query(ge=0)] = 0,
+        count: Annotated[int, Query(ge=1, le=100)] = 24,
+        search: Annotated[str, Query(max_length=500)] = "",
     ) -> Any:
-        return session.cases(start, count)
+        return session.cases(start, count, search)
 
     @app.post("/api/uploads")
     async def upload(request: Request, name: Annotated[str, Query(max_length=255)]) -> Any:
@@ -54,11 +57,13 @@ def make_app(session: Session) -> FastAPI:
 
     @app.post("/api/counterfactual")
     def counterfactual(question: Question) -> Response:
-        return JSONResponse(session.answer(question.case, question.do, question.draws))
+        return JSONResponse(
+            session.answer(question.case, question.do, question.draws, question.slice)
+        )
 
     @app.post("/api/export/{ending}")
     def export(ending: Literal["csv", "png", "npz"], question: Question) -> Response:
-        content = session.export(question.case, question.do, question.draws, ending)
+        content = session.export(question.case, question.do, question.draws, ending, question.slice)
         return Response(content, media_type=_MEDIA_TYPES[ending])
 
     for refusal in (InputError, MissingExtra):

@@ -1,8 +1,7 @@
 """What the explorer's routes answer, as plain data."""
 
 import functools
-import io
-import itertools
+import hashlib
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -18,9 +17,10 @@ from elsewise.diagnostics import recording
 from elsewise.errors import InputError
 from elsewise.explorer import pictures
 from elsewise.explorer.case import Case, Snapshot, comparison
-from elsewise.io.tables import table_text
-from elsewise.rendering.images import draw_images
-from elsewise.rendering.style import png
+from elsewise.explorer.exports import Export
+from elsewise.explorer.search import matching_rows
+from elsewise.explorer.uploads import uploaded
+from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.scm.engine.batch import array_values
 from elsewise.scm.engine.interventions import Do
 from elsewise.scm.model import CausalModel, checked_cases
@@ -34,13 +34,15 @@ _FAINTEST_EDGE = 0.05
 
 
 class Session:
-    """A case's id is its position in the data. Uploads take the numbers after those."""
+    """A case's id is its position in the data. An upload's is a larger number, which follows from
+    its content, so that it never means another upload, even after a restart.
+    """
 
     def __init__(self, model: CausalModel, data: Dataset, title: str) -> None:
         self.data = checked_cases(model, data)
         self.model, self.title, self.kinds = model, title, model.kinds
-        for name in self.kinds.keys() & data.names:
-            self.kinds[name].encode(name, data[name])
+        for name in self.kinds.keys() & self.data.names:
+            self.kinds[name].encode(name, self.data[name])
         self.image = next(
             (name for name, kind in self.kinds.items() if isinstance(kind, Image)), None
         )
@@ -50,7 +52,7 @@ class Session:
         self.most_draws = max(1, min(_MAX_DRAWS, room))
         self.usual_draws = min(_USUAL_DRAWS, self.most_draws)
         self._uploads: dict[int, Dataset] = {}
-        self._upload_ids = itertools.count(len(data))
+        self._upload_notes: dict[int, list[str]] = {}
         self._case = functools.lru_cache(_KEPT_CASES)(self._recovered)
         self._lock = threading.Lock()
         # Data that does not suit the model is refused here, before the page opens.
@@ -60,7 +62,7 @@ class Session:
         graphs = self.model.state.graphs
         uses = Counter(edge for graph in graphs for edge in graph.edges)
         is_given = isinstance(self.model, SCM)
-        places = graph_positions(self.model.graph)
+        places = graph_positions(graphs[0])
         return {
             "title": self.title,
             "cases": len(self.data),
@@ -72,6 +74,8 @@ class Session:
                 {"name": name, "kind": kind.name, "position": places[name]} | self._control(name)
                 for name, kind in self.kinds.items()
             ],
+            "condition": self.model.state.conditions and self.model.state.conditions.name,
+            "confounded": confounded_pairs(graphs[0]),
             "edges": [
                 {"cause": cause, "effect": effect, "probability": None if is_given else share}
                 for (cause, effect), count in uses.items()
@@ -79,78 +83,67 @@ class Session:
             ],
         }
 
-    def cases(self, start: int, count: int) -> list[dict[str, Any]]:
-        positions = range(len(self.data))[start : start + count]
-        return [self._entry(position, self.data, position) for position in positions]
+    def cases(self, start: int, count: int, search: str = "") -> list[dict[str, Any]]:
+        found = matching_rows(self.data, search) if search.strip() else range(len(self.data))
+        return [self._entry(int(one), self.data, one) for one in found[start : start + count]]
 
     def upload(self, file_name: str, content: bytes) -> dict[str, Any]:
         if self.image is None:
             raise InputError("This model has no image in 2-D, so it takes no uploads.")
+        digest = hashlib.sha256(file_name.encode() + content).digest()
+        case = len(self.data) + int.from_bytes(digest[:6])
         with self._one_at_a_time() as messages:
-            pixels = pictures.uploaded(self.kinds[self.image], file_name, content)
+            usual = self.data[self.image] if self.image in self.data else None
+            pixels = uploaded(self.kinds[self.image], file_name, content, usual)
+        with self._lock:
             row = Dataset(pd.DataFrame(index=[file_name]), arrays={self.image: pixels[None]})
-            self._uploads[case := next(self._upload_ids)] = row
-            self._uploads.pop(case - _KEPT_UPLOADS, None)
+            self._uploads.pop(case, None)
+            self._uploads[case], self._upload_notes[case] = row, messages
+            for oldest in list(self._uploads)[:-_KEPT_UPLOADS]:
+                del self._uploads[oldest], self._upload_notes[oldest]
         return self._entry(case, row, 0) | {"warnings": messages}
 
-    def answer(self, case: int, do: Do, draws: int | None) -> dict[str, Any]:
+    def answer(self, case: int, do: Do, draws: int | None, place: float = 0.5) -> dict[str, Any]:
         recovered, after, messages = self._asked(case, do, draws)
-        table = comparison(self.kinds, recovered.factual, after)
+        table, before = comparison(self.kinds, recovered.factual, after), recovered.factual
         return {
             "variables": {
                 name: row.dropna().to_dict() | {"outside": name in after.outside}
                 for name, row in table.iterrows()
             },
             "arrays": {
-                name: pictures.shown(self.kinds[name], recovered.factual.arrays[name], values)
+                name: pictures.shown(self.kinds[name], before.arrays[name], values, place)
                 for name, values in after.arrays.items()
             },
             "label": str(recovered.index[0]),
             "inferred": recovered.inferred,
+            "set_by_experiment": recovered.set_by_experiment,
             "warnings": messages,
         }
 
-    def export(self, case: int, do: Do, draws: int | None, ending: str) -> bytes:
-        recovered, after, _ = self._asked(case, do, draws)
-        before = recovered.factual
-        if ending == "csv":
-            table = comparison(self.kinds, before, after)
-            table.insert(0, "set", [do.get(name) is not None for name in table.index])
-            return table_text(table.reset_index()).encode()
-        if ending == "npz":
-            content, arrays = io.BytesIO(), dict[str, Any]()
-            for world, snapshot in (("factual", before), ("counterfactual", after)):
-                for name, codes in snapshot.draws.items():
-                    arrays[f"{world} {name}"] = np.array(self.kinds[name].decode(codes).tolist())
-                arrays |= {f"{world} {name}": array for name, array in snapshot.arrays.items()}
-            np.savez_compressed(content, **arrays)
-            return content.getvalue()
+    def export(self, case: int, do: Do, draws: int | None, ending: str, place: float) -> bytes:
+        recovered, after, messages = self._asked(case, do, draws)
+        label = str(recovered.index[0])
+        export = Export(self.title, label, do, messages, self.kinds, recovered.factual, after)
+        if ending != "png":
+            return export.table() if ending == "csv" else export.draws()
         if self.pictured is None:
             raise InputError("This model has no image. Export csv or npz.")
-        first, second = (snapshot.arrays[self.pictured][None] for snapshot in (before, after))
-        rows = [
-            ("factual", first),
-            ("counterfactual", second),
-            ("difference", 1.0 * second - first),
-        ]
-        is_volume = isinstance(self.kinds[self.pictured], Volume)
-        figure = draw_images(rows, differences=[2], volumes=is_volume)
-        figure.set_size_inches(5 if is_volume else 4.2, 8)
-        return png(figure)
+        return export.picture(self.pictured, place)
 
     def _asked(self, case: int, do: Do, draws: int | None) -> tuple[Case, Snapshot, list[str]]:
         if draws is not None and not 1 <= draws <= self.most_draws:
             raise InputError(f"draws must lie between 1 and {self.most_draws}, not {draws}.")
         with self._one_at_a_time() as messages:
             recovered, lasting = self._case(case, draws or self.usual_draws)
-            after = recovered.under(do)
-        return recovered, after, list(dict.fromkeys(lasting + messages))
+            after, notes = recovered.under(do), self._upload_notes.get(case, [])
+        return recovered, after, list(dict.fromkeys(notes + lasting + messages))
 
     def _recovered(self, case: int, draws: int) -> tuple[Case, list[str]]:
         if not (0 <= case < len(self.data) or case in self._uploads):
             raise InputError(
-                f"There is no case {case}. The data has {len(self.data):,}, and the last "
-                f"{_KEPT_UPLOADS} uploads are kept."
+                f"There is no case {case}. The data has cases 0 to {len(self.data) - 1:,}. The "
+                f"last {_KEPT_UPLOADS} uploads are kept until the explorer stops."
             )
         row = self._uploads[case] if case in self._uploads else self.data[case : case + 1]
         with _gathered_warnings() as messages:

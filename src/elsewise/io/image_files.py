@@ -2,6 +2,7 @@
 
 import struct
 import warnings
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,15 @@ def read_image(path: Path) -> np.ndarray:
         raise
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
-    except (OSError, ValueError, SyntaxError, RuntimeError, IndexError) as error:
+    except (
+        OSError,
+        ValueError,
+        SyntaxError,
+        RuntimeError,
+        LookupError,
+        struct.error,
+        zlib.error,
+    ) as error:
         raise InputError(f"{path} is corrupt or not an image ({error}). Replace it.") from error
     # EXIF orientations 1 to 8, as a transpose and two flips.
     if orientation in (5, 6, 7, 8):

@@ -24,6 +24,7 @@ class Section:
     figures: Sequence[Figure] = ()
     table: pd.DataFrame | None = None
     points: Sequence[str] = ()
+    alerts: Sequence[str] = ()
 
     def _repr_html_(self) -> str:
         return _TEMPLATES.get_template("section.html").render(section=self)

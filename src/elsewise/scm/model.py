@@ -290,7 +290,7 @@ class CausalModel:
         ]
         table = pd.DataFrame(rows, columns=["variable", "kind", "mechanism", "parents"])
         table["rows"] = self.rows_used.to_numpy()
-        return model_html(repr(self).partition("\n")[0], self.graph, table)
+        return model_html(repr(self).partition("\n")[0], self.state.graphs[0], table)
 
     # For the package's other parts. A model over hidden variables extends these.
 

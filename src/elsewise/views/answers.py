@@ -1,6 +1,5 @@
 """Estimates with their intervals. A table has the columns estimate, low and high."""
 
-import textwrap
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from elsewise.rendering.html import Section, fragment_html
-from elsewise.rendering.style import BLUE, GREY, literal, panels
+from elsewise.rendering.style import BLUE, GREY, literal, panels, wrapped
 
 _MAX_LABELS, _ROWS_SHOWN, _COVARIATES_SHOWN = 30, 40, 3
 
@@ -26,7 +25,7 @@ def draw_answer(title: str, table: pd.DataFrame, level: float, is_curve: bool) -
         figure = _draw_band(table.sort_values("estimate").reset_index(drop=True))
     else:
         figure = _draw_intervals(table)
-    figure.suptitle(literal(textwrap.fill(f"{title} ({100 * level:g}% intervals)", 70)), size=10)
+    figure.suptitle(wrapped(f"{title} ({100 * level:g}% intervals)", 70), size=10)
     return figure
 
 
@@ -52,9 +51,14 @@ def answer_html(
     title: str, table: pd.DataFrame, figure: Figure, more: Mapping[str, pd.DataFrame] | None = None
 ) -> str:
     """`more` has further tables, by their titles."""
-    sections = [Section(title, figures=[figure], table=_rows(table))]
-    sections += [Section(name, table=_rows(other)) for name, other in (more or {}).items()]
+    sections = [Section(title, _cut(table), [figure], _rows(table))]
+    sections += [Section(name, _cut(one), table=_rows(one)) for name, one in (more or {}).items()]
     return fragment_html(sections)
+
+
+def _cut(table: pd.DataFrame) -> str:
+    is_cut = len(table) > _ROWS_SHOWN
+    return f"The table shows the first {_ROWS_SHOWN} of {len(table):,} rows." if is_cut else ""
 
 
 def _rows(table: pd.DataFrame) -> pd.DataFrame:
@@ -71,7 +75,12 @@ def _draw_band(table: pd.DataFrame) -> Figure:
 
 
 def _draw_intervals(table: pd.DataFrame) -> Figure:
-    figure, ((axes,),) = panels(1, 1, 6.4, 1.5 + 0.3 * len(table))
+    labels = [
+        wrapped(": ".join(map(str, label)) if isinstance(label, tuple) else label, 30)
+        for label in table.index
+    ]
+    height = 0.3 + 0.17 * max(label.count("\n") for label in labels)
+    figure, ((axes,),) = panels(1, 1, 6.4, 1.5 + height * len(table))
     places = -np.arange(len(table))
     if "lower_bound" in table:
         axes.hlines(
@@ -88,9 +97,6 @@ def _draw_intervals(table: pd.DataFrame) -> Figure:
     axes.axvline(0, color=GREY, linewidth=1)
     axes.hlines(places, table["low"], table["high"], BLUE, linewidth=2)
     axes.plot(table["estimate"], places, "o", color=BLUE)
-    labels = [
-        ": ".join(map(str, label)) if isinstance(label, tuple) else label for label in table.index
-    ]
-    axes.set_yticks(places, map(literal, labels))
+    axes.set_yticks(places, labels)
     axes.set(ylim=(-len(table) + 0.4, 0.6), ylabel=literal(table.index.name or ""))
     return figure

@@ -1,34 +1,45 @@
 """What discovery found: probable graphs, and hidden variables."""
 
+from collections.abc import Sequence
+
 import networkx as nx
 import pandas as pd
 
 from elsewise.rendering.html import Section, fragment_html
 from elsewise.views.graphs import LARGEST_DRAWN, draw_edge_probabilities, draw_graph
 
-_EDGES_SHOWN = 40
-
 
 def posterior_html(
-    title: str, best: nx.DiGraph, probabilities: pd.DataFrame, edges: pd.DataFrame
+    title: str,
+    best: nx.DiGraph,
+    probabilities: pd.DataFrame,
+    edges: pd.DataFrame,
+    targets: pd.DataFrame | None,
+    warnings: Sequence[str],
 ) -> str:
     """`probabilities` is causes by effects; `edges` has a row for each edge, likeliest first."""
-    figures = [draw_graph(best)] if len(best) <= LARGEST_DRAWN else []
-    figures.append(draw_edge_probabilities(probabilities))
-    about_graphs = (
-        "The most probable graph, in which an edge without a number is all but certain, and "
-        "every edge's probability."
-    )
-    likely = edges.query("probability >= 0.05").dropna(axis=1, how="all")
-    about_weights = ""
-    if "weight" in likely:
-        about_weights = "A linear edge's weight is in the data's units, with its 90% interval."
-    return fragment_html(
-        [
-            Section(title, about_graphs, figures),
-            Section("The likeliest edges", about_weights, table=likely.head(_EDGES_SHOWN)),
+    figures, about_graphs = [draw_edge_probabilities(probabilities)], "Every edge's probability."
+    if len(best) <= LARGEST_DRAWN:
+        figures.insert(0, draw_graph(best))
+        about_graphs = (
+            "The most probable graph, in which an edge without a number is all but certain, and "
+            "every edge's probability."
+        )
+    about_edges = f"All {len(edges):,} edges whose probability is 0.01 or more."
+    if edges["weight"].notna().any():
+        about_edges += " A linear edge's weight is in the data's units, with its 90% interval."
+    sections = [
+        Section(title, about_graphs, figures, alerts=warnings),
+        Section("The edges", about_edges, table=edges.dropna(axis=1, how="all")),
+    ]
+    if targets is not None and len(targets) > 1:
+        changed = [
+            ", ".join(f"{name} ({chance:.2f})" for name, chance in row[row > 0.5].items())
+            for _, row in targets.iterrows()
         ]
-    )
+        table = pd.DataFrame({"condition": targets.index, "changed directly": changed})
+        sections.append(Section("The conditions", "With each change's probability.", table=table))
+    return fragment_html(sections)
 
 
 def hidden_variables_html(mixing: str, variables: pd.DataFrame) -> str:

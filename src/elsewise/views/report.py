@@ -1,5 +1,6 @@
 """The report of a model's checks, in plain words."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pandas as pd
 from elsewise.data.kinds import Kind, Volume
 from elsewise.rendering.html import Displayable, Section, fragment_html
 from elsewise.rendering.images import draw_images
-from elsewise.views.graphs import draw_graph
+from elsewise.views.graphs import LARGEST_DRAWN, draw_graph
 from elsewise.views.histograms import draw_histograms
 from elsewise.views.page import write_page
 
@@ -28,6 +29,10 @@ EXPLANATIONS = {
         "and its noise should be unrelated to those parents. The figure is a correlation that "
         "also picks up curves and changes of spread. A missing edge can show here. A reversed "
         "edge, or confounding between neighbours, generally cannot.",
+    ),
+    "hidden cause": (
+        "Do pairs move together that no experiment moves?",
+        "The figure is their correlation in the observed rows.",
     ),
     "invariance": (
         "Do mechanisms stay the same across experiments?",
@@ -65,14 +70,17 @@ def report_html(
     examples: Mapping[str, Sequence[tuple[str, np.ndarray]]],
 ) -> str:
     """`observed` and `sampled` hold codes; `examples` has labelled rows of images or volumes."""
-    points = [f"{row.subject}: {row.message}" for row in flagged.head(10).itertuples()]
+    points = [f"Flagged, {row.subject}: {row.message}" for row in flagged.itertuples()]
     if includes_training_rows:
         points.insert(
             0,
             "The model was fitted on some of these rows, so the figures flatter it. Check it on "
             "held-out rows.",
         )
-    sections = [Section(summary, points=points, figures=[draw_graph(graph)])]
+    blamed = [name for name in graph if any(_names(one, name) for one in flagged["subject"])]
+    about = "A red variable is named by a flagged check." if blamed else ""
+    figures = [draw_graph(graph, blamed)] if len(graph) <= LARGEST_DRAWN else []
+    sections = [Section(summary, about, figures, alerts=points)]
     for check, (title, text) in EXPLANATIONS.items():
         table = findings[findings["check"] == check].drop(columns="check")
         if table.empty:
@@ -89,6 +97,12 @@ def report_html(
     untestable = "The answers also rest on these assumptions."
     sections.append(Section("What data cannot test", untestable, points=assumptions))
     return fragment_html(sections)
+
+
+def _names(subject: str, name: str) -> bool:
+    """A subject is a name, or two things joined by "and", "on" or an arrow."""
+    joint = "(?: and | on | -> |, )"
+    return bool(re.search(rf"(?:^|{joint}){re.escape(name)}(?:$|{joint})", subject))
 
 
 def write_report(report: Displayable, path: str | Path) -> None:

@@ -137,7 +137,9 @@ def refine(
         uncertainty = scale * directions[others].T @ np.linalg.solve(own[block], directions[others])
         vector = variables[node] @ directions
         leaks = linalg.eigvalsh(overall[block], own[block]) if others else np.zeros(1)
-        leaked = scale * min(leaks.sum(), _LEAKS_COUNTED * leaks.max()) / 2 / (y @ vector).var()
+        # A wrong blend can swell the variable's variance, and must not hide behind that.
+        size = min((y @ vector).var(), 8 * max(variance, unset[node].covariance[node, node]))
+        leaked = scale * min(leaks.sum(), _LEAKS_COUNTED * leaks.max()) / 2 / size
         refined[node] = Refined(vector, directions[node], uncertainty, leaked, bool(parents))
     return refined
 
