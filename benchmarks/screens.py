@@ -152,7 +152,7 @@ def papalexi():
         found.encode(data),
         np.log1p(x / x.sum(1, keepdims=True).clip(1) * np.median(x.sum(1))),
     )
-    print(f"\n{found.variables()}\n")
+    print(f"\n{found.diagnostics[-1]}\n")
     header("identified", "held-out AUC", "logistic regression")
     for name in found.identified.index[found.identified]:
         train, test = ((is_control | (target == name)) & part for part in (is_train, ~is_train))

@@ -141,11 +141,12 @@ def test_a_tiff_that_is_cut_anywhere_is_refused(client):
 
 
 def test_an_uploads_id_means_the_same_after_a_restart(client, bars_model):
+    restarted = client_for(bars_model, CASES)
     first, other, again = (
         one.post("/api/uploads?name=a.png", content=png_bytes(CASES["image"][row])).json()["id"]
         for one, row in (
             (client, 0),
-            (restarted := client_for(bars_model, CASES), 1),
+            (restarted, 1),
             (restarted, 0),
         )
     )

@@ -189,6 +189,7 @@ class Kind:
         >>> age.from_json(age.to_json()) == age
         True
         """
+        fields: dict[str, Any]
         fields = {key: tuple(one) if isinstance(one, list) else one for key, one in saved.items()}
         return KINDS[fields.pop("name")](**fields)
 

@@ -25,7 +25,7 @@ def shown(
     parts = {"factual": factual, "counterfactual": counterfactual, "difference": difference}
     if not kind.spatial_axes:
         lists: dict[str, Any] = {label: values.tolist() for label, values in parts.items()}
-        if isinstance(kind, Counts) or getattr(kind, "features", ()):
+        if isinstance(kind, Counts) or vars(kind)["features"]:
             lists["most_changed"] = _most_changed(kind, factual, counterfactual)
         return lists
     low, high = scale(kind, factual)

@@ -93,7 +93,7 @@ class Session:
         digest = hashlib.sha256(file_name.encode() + content).digest()
         case = len(self.data) + int.from_bytes(digest[:6])
         with self._one_at_a_time() as messages:
-            usual = self.data[self.image] if self.image in self.data else None
+            usual = self.data[self.image] if self.image in self.data.names else None
             pixels = uploaded(self.kinds[self.image], file_name, content, usual)
         with self._lock:
             row = Dataset(pd.DataFrame(index=[file_name]), arrays={self.image: pixels[None]})

@@ -59,7 +59,7 @@ def _entry(column: pd.Series) -> np.ndarray:
 def write_npz(
     path: Path,
     frame: pd.DataFrame,
-    arrays: Mapping[str, np.ndarray],
+    arrays: Mapping[str, Any],
     volumes: list[str],
     affine: np.ndarray | None,
     kinds: Mapping[str, Any],

@@ -88,15 +88,16 @@ def draw_graph(graph: nx.DiGraph, flagged: Collection[str] = ()) -> Figure:
         bend = 0 if is_ring else _bend(start, end)
         arrow(cause, effect, bend, arrowstyle="-|>", color=INK, alpha=0.2 + 0.8 * probability)
         if probability < _CERTAIN:
-            taken.append(_free_place(*axes.transData.transform([start, end]), bend, taken))
+            taken.append(_free_place(axes.transData.transform([start, end]), bend, taken))
             x, y = axes.transData.inverted().transform(taken[-1])
             label = {"facecolor": "white", "edgecolor": "none", "pad": 1}
             axes.text(x, y, f"{probability:.2f}", size=8, ha="center", va="center", bbox=label)
     return figure
 
 
-def _free_place(start: np.ndarray, end: np.ndarray, bend: float, taken: list[Any]) -> np.ndarray:
+def _free_place(ends: np.ndarray, bend: float, taken: list[Any]) -> np.ndarray:
     """The point on an edge, in pixels, that is nearest its middle and clear of other text."""
+    start, end = ends
     along = np.array([0.5, 0.42, 0.58, 0.34, 0.66, 0.26, 0.74])[:, None]
     aside = 2 * bend * along * (1 - along) * (end - start)[::-1] * [1, -1]
     places = start + along * (end - start) + aside

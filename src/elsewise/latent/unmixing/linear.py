@@ -25,7 +25,7 @@ from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recov
 from elsewise.latent.unmixing.unknown_values import Refined, noise_direction, refine
 
 _TOLERATED_LEAK = 0.05
-_CLEAR_SEPARATION, _LEAST_KEPT, _NOISY = 0.25, 0.7, 0.1
+_CLEAR_SEPARATION, _LEAST_KEPT = 0.25, 0.7
 # Single cells are read poorly one by one, but that error is of known size.
 _POOR_QUALITY_IN_A_SCREEN = 0.5
 _LEAST_SHARE_CUT, _ALIKE = 0.25, 0.9
@@ -83,10 +83,10 @@ def linear_recovery(
     is_noise = np.isin(np.arange(hidden), list(obstacles))
     if withheld := [node for node in noises if node not in obstacles]:
         refinements = refine(unmixing, y, was_set, conditions, withheld, is_noise, noise, generator)
-        if any(
-            noise * noises[node] @ noises[node] > _NOISY * (y @ noises[node]).var()
-            and _is_blunted(y, was_set[:, node], noises[node], refinements[node])
-            for node in withheld
+        # Where most directions hold more noise than signal, blends can only follow nuisances.
+        is_faint = np.median(np.linalg.eigvalsh(y.T @ y / len(y))) < 2 * noise
+        if is_faint and any(
+            _is_blunted(y, was_set[:, node], noises[node], refinements[node]) for node in withheld
         ):
             message = (
                 "The variables' noises are not independent in x, so something else acts on several "
@@ -165,8 +165,7 @@ def _is_blunted(y: np.ndarray, was_set: np.ndarray, start: np.ndarray, refined: 
     """Whether making the noises independent cost much of how well this one shows its experiment."""
     shift = y[was_set].mean(0) - y[~was_set].mean(0)
     before, after = (
-        (shift @ own) ** 2 / max((y[rows] @ own).var() for rows in (was_set, ~was_set))
-        for own in (start, refined.noise)
+        (shift @ own) ** 2 / (y[~was_set] @ own).var() for own in (start, refined.noise)
     )
     return bool(before > _CLEAR_SEPARATION and after < _LEAST_KEPT * before)
 

@@ -6,7 +6,7 @@ blend that makes it independent of them wherever it was set. Given an order, all
 of the likelihood, which then needs only two scatter matrices a variable.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, stats
@@ -54,7 +54,7 @@ def noise_direction(y: np.ndarray, was_set: np.ndarray) -> np.ndarray | None:
     size, unset, rows = y.shape[1], y[~was_set], y[was_set]
     if len(unset) < size + 3:
         return None
-    root = np.linalg.qr((unset - unset.mean(0)) / len(unset) ** 0.5, mode="r")
+    root: Any = np.linalg.qr((unset - unset.mean(0)) / len(unset) ** 0.5, mode="r")
     white = np.linalg.solve(root.T, (rows - unset.mean(0)).T).T
     shift = white.mean(0)
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(white.T)))
