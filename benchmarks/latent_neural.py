@@ -2,7 +2,7 @@
 
 python benchmarks/latent_neural.py digits DIGITS_LATENT_NPZ
 python benchmarks/latent_neural.py graphs
-python benchmarks/latent_neural.py biols VARIABLES [TIME_LIMIT]
+python benchmarks/latent_neural.py biols VARIABLES [SEEDS]
 """
 
 import sys
@@ -70,16 +70,11 @@ def graphs():
         )
 
 
-def biols(variables, time_limit=None):
+def biols(variables, seeds=5):
     results = []
     header("BIOLS's network mixing", *COLUMNS)
-    for seed in range(5):
-        results.append(
-            measure(
-                biols_problem(seed, int(variables), network=True),
-                time_limit=time_limit and float(time_limit),
-            )
-        )
+    for seed in range(int(seeds)):
+        results.append(measure(biols_problem(seed, int(variables), network=True)))
         report([f"d = {variables}, seed {seed}"], results[-1:])
     report([f"d = {variables}"], results)
 

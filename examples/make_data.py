@@ -4,6 +4,7 @@ python examples/make_data.py [ROWS]
 """
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 from PIL import Image
 
 from elsewise.simulate.latent import decoder_bcd_problem
+from elsewise.simulate.screens import as_cells, knockout_problem
 from elsewise.simulate.shapes import Shapes
 
 
@@ -32,6 +34,38 @@ def cells(rows, rng):
     return pd.DataFrame({"raf": raf, "mek": mek, "erk": erk, "target": target})
 
 
+def study(rows, rng):
+    """A course adds 2 to earnings. Drive, which nobody measured, raises both."""
+    age, school, drive = rng.normal(35, 8, rows), rng.normal(12, 2, rows), rng.normal(size=rows)
+    invited = rng.random(rows) < 0.5
+    urge = (school - 12) / 3 - (age - 35) / 16 + 0.6 * drive + 1.6 * invited - 0.8
+    course = urge + rng.normal(size=rows) > 0
+    earnings = 5 + school + 4 * np.log(age) + 2 * course + drive + rng.normal(0, 1.5, rows)
+    columns = {"age": age, "school": school, "invited": invited, "course": course.astype(int)}
+    return pd.DataFrame(columns | {"earnings": earnings}).round(2)
+
+
+def plates(rows, rng):
+    """The chain raf -> mek -> erk beside an unrelated p38, on plates that each add an offset."""
+    plate = np.arange(rows) % 4
+    noise = rng.normal(size=(4, rows))
+    mek = np.where(plate == 2, -2 + noise[1] / 2, noise[0] + noise[1])
+    erk = np.where(plate == 3, -2 + noise[2] / 2, 0.8 * mek + noise[2])
+    frame = pd.DataFrame({"raf": noise[0], "mek": mek, "erk": erk, "p38": noise[3]})
+    frame += np.array([0, 1.5, 0.5, -1])[plate, None]
+    names, targets = np.array([["monday", "tuesday", "mek off", "erk off"], ["", "", "mek", "erk"]])
+    return frame.assign(plate=names[plate], target=targets[plate])
+
+
+def write_screen(rows, path):
+    """Knockouts of four regulators, seen as counts. A fifth target, z4, does nothing."""
+    problem = knockout_problem(1, 4, rows=max(rows // 2, 200))
+    cells = as_cells(problem, min(600, rows), 0).to_anndata()
+    target = problem.intervened.idxmax(axis=1).where(problem.intervened.any(axis=1), "ctrl")
+    cells.obs["target"] = target.mask((target == "ctrl") & (target.index % 3 == 0), "z4").to_numpy()
+    cells.write_h5ad(path)
+
+
 def write_scans(rows, folder):
     shapes = Shapes(rows).render()
     table = shapes.to_frame().assign(file_name=[f"{row:05}.png" for row in range(rows)])
@@ -46,7 +80,11 @@ def main(rows=2000):
     patients(rows, rng).to_csv("patients.csv", index=False)
     patients(rows // 2, rng).to_csv("new-patients.csv", index=False)
     cells(rows, rng).to_csv("cells.csv", index=False)
+    study(rows, rng).to_csv("study.csv", index=False)
+    plates(rows, rng).to_csv("plates.csv", index=False)
     write_scans(rows, Path("scans"))
+    if find_spec("anndata"):
+        write_screen(rows, "screen.h5ad")
     experiments = {"intervened": sensors.intervened, "values": sensors.values}
     np.savez("sensors.npz", x=sensors.x, names=list(sensors.values), **experiments)
 

@@ -1,9 +1,11 @@
 """The manual's code runs as printed, on small data and with a few training steps."""
 
+import contextlib
 import inspect
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +13,6 @@ from pathlib import Path
 import pytest
 
 import elsewise as ew
-from elsewise.demo import digits
 from elsewise.training.loop import TrainingLoop
 
 ROOT = Path(__file__).parents[1]
@@ -28,17 +29,22 @@ def commands(page):
     return re.findall(r"^elsewise ((?!demo|explore).*)", text, re.MULTILINE)
 
 
+@pytest.fixture(scope="module")
+def example_files(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("examples")):
+        runpy.run_path(ROOT / "examples/make_data.py")["main"](130)
+    return folder
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if blocks(page, "python") or commands(page)],
     ids=lambda page: page.name,
 )
-def test_the_code_of_a_page_runs(page, run, monkeypatch):
+def test_the_code_of_a_page_runs(page, run, monkeypatch, example_files):
     monkeypatch.setattr(TrainingLoop, "_has_stalled", lambda loop: loop.step >= 2)
     monkeypatch.setattr("elsewise.mechanisms.array.distillation._MAX_EXAMPLE_VALUES", 2**15)
-    runpy.run_path(ROOT / "examples/make_data.py")["main"](130)
-    if "elsewise-demo/digits.npz" in "".join(blocks(page, "python")):
-        digits.run(Path("elsewise-demo"), 60, 50)
+    shutil.copytree(example_files, ".", dirs_exist_ok=True)
     exec(compile("".join(blocks(page, "python")), page.name, "exec"), {})
     for command in commands(page):
         code, _, errors = run(*shlex.split(command, comments=True))
@@ -48,6 +54,8 @@ def test_the_code_of_a_page_runs(page, run, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_of_a_page_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        if target.startswith("https://"):
+            continue
         linked = page.parent / target if target else page
         assert linked.exists()
         if anchor:
@@ -58,7 +66,8 @@ def test_the_links_of_a_page_lead_somewhere(page):
 @pytest.mark.parametrize("name", ew.__all__)
 def test_the_reference_has_every_export_and_argument(name):
     rows = (ROOT / "docs/interface.md").read_text().splitlines()
-    row = next(row for row in rows if row.startswith(f"| `{name}"))
+    assert f"::: elsewise.{name}" in (ROOT / "docs/reference.md").read_text()
+    row = next(row for row in rows if row.startswith((f"| `{name}(", f"| `{name}`")))
     if inspect.isfunction(exported := getattr(ew, name)):
         assert all(argument in row for argument in inspect.signature(exported).parameters)
 

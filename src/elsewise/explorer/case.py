@@ -92,6 +92,7 @@ class Case:
         outside = [found for found in diagnostics if isinstance(found, OutOfRangeWarning)]
         return Snapshot(draws, arrays, frozenset(found.variables[0] for found in outside), chances)
 
+    @torch.no_grad()
     def _scalar_draws(self, scenario: Scenario) -> tuple[dict[str, np.ndarray], dict[str, float]]:
         chances: dict[str, list[torch.Tensor]] = defaultdict(list)
         draws = {name: np.empty((1, self._all_draws.draws)) for name in self.scalars}

@@ -40,10 +40,12 @@ def draw_sensitivity(
     axes.set_xlabel(
         "share of the treatment's and the outcome's remaining variance that it explains"
     )
-    for place, (name, strength) in enumerate(covariates.head(_COVARIATES_SHOWN).items()):
+    for name, strength in covariates.head(_COVARIATES_SHOWN).items():
         axes.axvline(strength, color=GREY, linestyle=":")
-        where = (strength, 0.04 + 0.08 * place)
-        axes.annotate(literal(f" as strong as {name}"), where, xycoords=("data", "axes fraction"))
+        # Upright and at the top, where the curve of a negative effect leaves room; else below.
+        y, side = (0.98, "top") if table["estimate"].iloc[0] < 0 else (0.02, "bottom")
+        style = {"xycoords": ("data", "axes fraction"), "rotation": 90, "va": side, "size": 8}
+        axes.annotate(literal(f"as strong as {name}"), (strength, y), **style)
     return figure
 
 

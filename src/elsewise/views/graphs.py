@@ -36,7 +36,7 @@ def layered_positions(graph: nx.DiGraph) -> dict[str, tuple[float, float]]:
 
 def ring_positions(graph: nx.DiGraph) -> dict[str, tuple[float, float]]:
     """Causal order, clockwise from the top. No straight edge passes through a third variable."""
-    radius, angles = max(1, len(graph) / 7), np.linspace(0, 2 * np.pi, len(graph), endpoint=False)
+    radius, angles = max(1, len(graph) / 6.3), np.linspace(0, 2 * np.pi, len(graph), endpoint=False)
     places = zip(causal_order(graph), angles, strict=True)
     return {
         name: (radius * np.sin(angle), 1.6 * radius * (np.cos(angle) - 1)) for name, angle in places

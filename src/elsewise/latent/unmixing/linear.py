@@ -25,7 +25,9 @@ from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recov
 from elsewise.latent.unmixing.unknown_values import Refined, noise_direction, refine
 
 _TOLERATED_LEAK = 0.05
-_CLEAR_SEPARATION, _LEAST_KEPT = 0.25, 0.7
+# Squared distances between an experiment and the other rows, in standard deviations.
+_LEAST_SEPARATION, _FAINT = 0.25, 2.0
+_LEAST_KEPT, _NOISY = 0.7, 0.1
 # Single cells are read poorly one by one, but that error is of known size.
 _POOR_QUALITY_IN_A_SCREEN = 0.5
 _LEAST_SHARE_CUT, _ALIKE = 0.25, 0.9
@@ -83,11 +85,7 @@ def linear_recovery(
     is_noise = np.isin(np.arange(hidden), list(obstacles))
     if withheld := [node for node in noises if node not in obstacles]:
         refinements = refine(unmixing, y, was_set, conditions, withheld, is_noise, noise, generator)
-        # Where most directions hold more noise than signal, blends can only follow nuisances.
-        is_faint = np.median(np.linalg.eigvalsh(y.T @ y / len(y))) < 2 * noise
-        if is_faint and any(
-            _is_blunted(y, was_set[:, node], noises[node], refinements[node]) for node in withheld
-        ):
+        if _are_blunted(y, was_set, noises, refinements, noise):
             message = (
                 "The variables' noises are not independent in x, so something else acts on several "
                 "of them. Each is read along the direction in which its experiment moves x, which "
@@ -161,13 +159,26 @@ def _only_its_noise(name: str, is_vague: bool) -> str:
     )
 
 
-def _is_blunted(y: np.ndarray, was_set: np.ndarray, start: np.ndarray, refined: Refined) -> bool:
-    """Whether making the noises independent cost much of how well this one shows its experiment."""
-    shift = y[was_set].mean(0) - y[~was_set].mean(0)
-    before, after = (
-        (shift @ own) ** 2 / (y[~was_set] @ own).var() for own in (start, refined.noise)
-    )
-    return bool(before > _CLEAR_SEPARATION and after < _LEAST_KEPT * before)
+def _are_blunted(
+    y: np.ndarray,
+    was_set: np.ndarray,
+    starts: dict[int, np.ndarray],
+    refinements: dict[int, Refined],
+    noise: float,
+) -> bool:
+    """Whether the experiments show faintly, and making the noises independent dimmed one further.
+
+    Blends then follow whatever else varies in x, and not the variables' causes.
+    """
+    separations, noise_shares = [], []
+    for node, refined in refinements.items():
+        rows, ways = was_set[:, node], np.column_stack([starts[node], refined.noise])
+        variances = (y[~rows] @ ways).var(0)
+        separations.append(((y[rows].mean(0) - y[~rows].mean(0)) @ ways) ** 2 / variances)
+        noise_shares.append(noise * starts[node] @ starts[node] / variances[0])
+    before, after = np.transpose(separations)
+    is_faint = np.median(before) < _FAINT and np.median(noise_shares) > _NOISY
+    return bool(is_faint and ((before > _LEAST_SEPARATION) & (after < _LEAST_KEPT * before)).any())
 
 
 def _are_hard(wanted: str, refinements: dict[int, Refined], unknown: int, hidden: int) -> bool:
