@@ -252,7 +252,8 @@ def test_a_wrong_path_is_reported_before_any_heavy_library_loads(tmp_path):
 
 def test_whatif_reads_by_the_models_kinds_and_keeps_other_columns(run):
     frame = chain_frame(60).assign(site=["01", "NA", "10"] * 20, id=range(100, 160))
-    ew.SCM("site, x -> y").fit(frame.assign(x=frame["x"].abs())).save("model")
+    train = ew.Dataset(frame.assign(x=frame["x"].abs()), kinds={"site": "categorical"})
+    ew.SCM("site, x -> y").fit(train).save("model")
     frame[:3].assign(x=[1, -0.01, 2]).to_csv("cases.csv", index=False)
     code, output, errors = run("whatif", "model", "cases.csv", "--do", "site=01")
     assert code == 0 and "below zero in rows 1" in errors and "--kind x=real" in errors

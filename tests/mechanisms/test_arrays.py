@@ -1,5 +1,7 @@
 import copy
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,8 +32,8 @@ def test_image_counterfactuals_approach_the_true_ones(bars_model):
     assert image_error(answer, truth) < 0.35 * image_error(seen["image"], truth)
 
 
-def test_the_editor_answers_and_agrees_with_the_flow(bars_model, monkeypatch):
-    mechanism, seen = bars_model.mechanisms["image"], bars(60, seed=1)[0]
+def test_the_editor_answers_and_agrees_with_the_flow(bars_model):
+    mechanism, seen = copy.deepcopy(bars_model.mechanisms["image"]), bars(60, seed=1)[0]
     image = torch.tensor(seen["image"]).float()
     old = {name: torch.tensor(seen[name]) for name in mechanism.parent_kinds}
     new = {name: value.roll(1) for name, value in old.items()}
@@ -39,7 +41,7 @@ def test_the_editor_answers_and_agrees_with_the_flow(bars_model, monkeypatch):
         edited = mechanism.edit_directly(image, old, new)
         np.testing.assert_allclose(mechanism.edit_directly(image, old, old), image, atol=1e-3)
         assert mechanism.form.endswith("editor")
-        monkeypatch.setattr(mechanism, "is_distilled", torch.tensor(False))
+        mechanism.is_distilled.fill_(False)
         flowed = mechanism.edit_directly(image, old, new)
     assert (edited - flowed).norm() < 0.5 * (image - flowed).norm()
 
@@ -129,6 +131,9 @@ def test_a_users_network_and_encoder_are_trained_repeatably_and_handed_back(tmp_
     chosen, data = {"image": FlowMatching(network=TinyNetwork, encoder=tiny_encoder)}, bars(100)[0]
     first, second = (ew.SCM("height -> image", chosen).fit(data, steps=40) for _ in range(2))
     assert first.mechanisms["image"].flow.network.rest[0].num_batches_tracked > 0
+    torch.testing.assert_close(
+        *(model.mechanisms["image"].flow.state_dict() for model in (first, second)), rtol=0, atol=0
+    )
     first.save(tmp_path / "model")
     answers = [
         model.counterfactual(data[:3][["image"]], {"height": 3})["image"]

@@ -88,7 +88,10 @@ def test_conditional_effects_ignore_a_rows_own_treatment_and_outcome(curved):
     )
     truth = 1 + frame["x"][:200]
     np.testing.assert_allclose(table["estimate"], truth, atol=0.25)
-    assert (table["high"] - table["low"]).between(0.05, 0.8).all()
+    assert truth.between(table["low"], table["high"]).mean() >= 0.9
+    width, has_few_controls = table["high"] - table["low"], frame["x"][:200].abs() > 1.8
+    assert width[~has_few_controls].between(0.05, 0.8).all()
+    assert width[has_few_controls].mean() > 1.5 * width.median()
 
 
 def test_conditional_effects_average_over_a_mediator():

@@ -9,6 +9,8 @@ from elsewise.discovery.residuals import centred, least_squares
 
 _NOTHING, _CLEAR = 3.0, 4.0
 """In standard errors."""
+_LOWER_QUARTILE = 0.1015
+"""Of a squared standard normal."""
 
 
 @dataclass
@@ -27,6 +29,28 @@ class Experiments:
 
     def __post_init__(self) -> None:
         self._is_usual, self._is_single = (self.was_set.sum(1) == count for count in (0, 1))
+        self._inflation = self._batch_inflation()
+
+    @property
+    def have_offsets(self) -> bool:
+        return self._inflation > 1
+
+    def _batch_inflation(self) -> float:
+        """How far the experiments' means stray beyond chance, as a ratio of variances.
+
+        Of two variables at most one moves the other, so half of the mean responses should be
+        nothing. If hardly any is, the experiments have offsets of their own.
+        """
+        usual = self.values[self._is_usual]
+        scores: list[float] = []
+        for trial in np.flatnonzero(np.bincount(self.group[self._is_single]) >= MIN_GROUP_ROWS):
+            is_trial = self._is_single & (self.group == trial)
+            rows, is_unset = self.values[is_trial], ~self.was_set[is_trial].any(0)
+            if len(usual) >= MIN_GROUP_ROWS:
+                error = rows.var(0) / len(rows) + usual.var(0) / len(usual) + 1e-300
+                scores.extend(((rows.mean(0) - usual.mean(0)) ** 2 / error)[is_unset])
+        quartile = np.quantile(scores, 0.25) if scores else 0.0
+        return 1 + max(float(quartile) - 1, 0) / _LOWER_QUARTILE
 
     def response(self, cause: int, effect: int) -> tuple[float, float] | None:
         """The slope that setting `cause` shows, and its variance, if it leaves `effect` unmoved.
@@ -45,7 +69,8 @@ class Experiments:
         for trial in np.flatnonzero(np.bincount(group) >= MIN_GROUP_ROWS):
             rows = trials[group == trial]
             moved, response = rows.mean(0) - usual.mean(0)
-            error = rows[:, 1].var() / len(rows) + spread / len(usual) + 2 * batches
+            error = rows[:, 1].var() / len(rows) + spread / len(usual)
+            error = max(error + 2 * batches, error * self._inflation)
             responses.append((response / (moved or 1e-100), error / (moved**2 + 1e-200)))
         estimates, variances = np.transpose(responses)
         if (estimates**2 > _NOTHING**2 * variances).any():
@@ -65,6 +90,8 @@ class Experiments:
         rows, response = self._is_usual, self.response(cause, effect)
         if response is None or rows.sum() < MIN_GROUP_ROWS * (2 + len(given)):
             return False
+        # The experiment shows the total effect, in which paths may cancel. So must the slope.
+        given = np.array([node for node in given.tolist() if self.response(cause, node)], int)
         usual = centred(self.values[rows][:, [cause, effect, *given]], self.group[rows])
         left = usual[:, :2] - usual[:, 2:] @ least_squares(usual[:, 2:], usual[:, :2])
         slope, variance = _slope(*left.T)
@@ -85,7 +112,13 @@ class Experiments:
             refuted[cause, effect] = self.leaves_unmoved(cause, effect, given)
         return refuted
 
-    def unconfirmed_parents(self, effect: int, parents: np.ndarray) -> np.ndarray:
+    def unconfirmed_edges(self, likely: np.ndarray) -> np.ndarray:
+        found = np.zeros_like(likely)
+        for effect in np.flatnonzero(likely.any(0)).tolist():
+            found[self._unconfirmed_parents(effect, np.flatnonzero(likely[:, effect])), effect] = True
+        return found
+
+    def _unconfirmed_parents(self, effect: int, parents: np.ndarray) -> np.ndarray:
         """Those that were set, and whose slope vanishes when only the experiments estimate it.
 
         That is two-stage least squares, with the groups and the set values as instruments. It also

@@ -169,10 +169,15 @@ def _without_refuted_edges(
         return [pair for pair in candidates if experiments.share_a_cause(pair[0], pair[1], graph)]
 
     suspects = confounded(averaged.graphs.best)
-    if not suspects and not experiments.refuted_edges(likely, averaged.graphs.best).any():
+    refuted = experiments.refuted_edges(likely, averaged.graphs.best)
+    if not suspects and not refuted.any():
         return choice, averaged
-    refuted, is_untested = unmoved.copy(), design.was_set.sum(0) == 0
+    # Beside offsets, a weak effect looks like none. Only what is clearly refuted can then go.
+    if not experiments.have_offsets:
+        refuted |= unmoved
+    is_untested = design.was_set.sum(0) == 0
     for first, second in suspects:
+        refuted[[first, second], [second, first]] = True
         # What one of them moves cannot be a cause of the other, which it leaves unmoved.
         refuted[~unmoved[first] & is_untested, second] = True
         refuted[~unmoved[second] & is_untested, first] = True
@@ -180,10 +185,11 @@ def _without_refuted_edges(
         constraints = constraints._replace(allowed=constraints.allowed & ~(refuted & is_free))
         choice = replace(choice, graph=choice.graph & constraints.allowed)
         averaged = averaged_posterior(choice, may_use_shape, constraints, method, generator)
-        likely, refuted = averaged.graphs.probabilities > 0.5, np.zeros_like(refuted)
-        for effect in np.flatnonzero(likely.any(0)).tolist():
-            parents = np.flatnonzero(likely[:, effect])
-            refuted[experiments.unconfirmed_parents(effect, parents), effect] = True
+        likely = averaged.graphs.probabilities > 0.5
+        if experiments.have_offsets:
+            refuted = experiments.refuted_edges(likely, averaged.graphs.best)
+        else:
+            refuted = experiments.unconfirmed_edges(likely)
         if not (refuted & is_free).any():
             break
     pairs = [[columns.names[node] for node in pair] for pair in confounded(averaged.graphs.best)]

@@ -101,7 +101,8 @@ def _output_to_cpu(encoder: nn.Module, inputs: tuple[Tensor, ...], output: Tenso
 @contextmanager
 def _drawing(mechanism: Mechanism, generator: torch.Generator) -> Iterator[torch.Generator | None]:
     """The generator for its `Rows`. A user's code may draw from the global one, so it gets that."""
-    if is_built_in(type(mechanism)):
+    has_users_networks = any(map(callable, mechanism.settings.values()))
+    if is_built_in(type(mechanism)) and not has_users_networks:
         yield generator
     else:
         with as_global(generator):

@@ -47,7 +47,8 @@ class Sensitivity(Answer):
         robustness_value: The strength at which the estimate reaches zero.
         interval_robustness_value: The strength at which its interval does.
         covariates: Each measured covariate's own shares, and the effect beside a hidden cause that
-            is as strong as it.
+            is as strong as it. Where too little of the outcome is left for such a cause, the
+            estimate is for one that explains all the rest, and has no interval.
         bias_scale: The bias of a cause for which √(R²ᵧ R²ₜ / (1 − R²ₜ)) is one.
     """
 
@@ -235,7 +236,8 @@ class _Residuals:
             hidden_t = min(of_t / (1 - of_t), 0.999)
             hidden_y = min(of_y / (1 - of_y) * (1 + hidden_t) / (1 - hidden_t), 1.0)
             strength = _strength(math.sqrt(hidden_y * hidden_t / (1 - hidden_t)))
-            rows[name] = [of_t, of_y, strength, *answer.at(hidden_t, hidden_y)]
+            estimate, *ends = answer.at(hidden_t, hidden_y)
+            rows[name] = [of_t, of_y, strength, estimate, *(ends if hidden_y < 1 else [np.nan] * 2)]
         table = pd.DataFrame.from_dict(
             rows, "index", columns=["treatment", "outcome", "strength", *COLUMNS]
         )

@@ -136,18 +136,21 @@ class FlowMatching(ArrayMechanism):
 
     def generator_stages(self, rows: int) -> list[Stage]:
         modules = nn.ModuleList([self.features, self.flow])
+        effects = self.effects
+        is_determined = isinstance(effects, ImageEffects) and bool(effects.is_determined)
         flow = Stage(
             self.loss,
             modules,
-            training_steps(rows, 30),
+            # Where the parents fix the image, little is left for the flow to learn.
+            training_steps(rows, 30) // (4 if is_determined else 1),
             self.batch_size,
             3e-3,
             hidden_matrices(modules),
             heavy=True,
             name="flow",
         )
-        effects, stages = self.effects, [*self.effects.stages(rows), flow]
-        if isinstance(effects, ImageEffects) and self.parent_kinds and not effects.is_determined:
+        stages = [*effects.stages(rows), flow]
+        if isinstance(effects, ImageEffects) and self.parent_kinds and not is_determined:
             flow.conclude = FlowTrials(self, effects).decide
             if self.editor is not None:
                 stages.append(Distillation(self, self.editor).stage(rows))

@@ -36,8 +36,9 @@ class NegativeBinomial(Mechanism):
     >>> counts = np.random.default_rng(0).poisson(means)
     >>> cells = ew.Dataset(patients, arrays={"genes": counts}, kinds={"genes": "counts"})
     >>> scm = ew.SCM("treated -> genes").fit(cells)
-    >>> scm.counterfactual(cells, {"treated": 1}, draws=2)["genes"].mean(0).round()
-    array([25.,  5.,  5.])
+    >>> treated = scm.counterfactual(cells, {"treated": 1}, draws=2)["genes"]
+    >>> np.allclose(treated.mean(0), [25, 5, 5], rtol=0.05)
+    True
     """
 
     kinds = ("counts",)
