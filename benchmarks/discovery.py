@@ -93,7 +93,7 @@ def bcd_nets():
         "100 rows, equal variances, expected SHD", "BCD Nets", "GES", "empty graph", "exact or MCMC"
     )
     options = {"equal_variances": True, "transform": "none"}
-    for variables, seeds in ((5, 3), (8, 3), (16, 3), (32, 1)):
+    for variables, seeds in ((5, 3), (8, 3), (16, 3), (32, 3)):
         for edges in (1, 2):
             results = []
             for seed in range(seeds):

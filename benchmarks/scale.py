@@ -49,7 +49,7 @@ def main(gigabytes=4):
         header(f"{len(data):,} images, {data['image'].nbytes / 1e9:.1f} GB", "seconds", "peak GB")
         model, seconds = timed(ew.SCM(GRAPH).fit, data, time_limit=200)
         row("fit", seconds, max(readings))
-        print("one pass:", model.mechanisms["image"].can_carry, flush=True)
+        print("one pass:", model.mechanisms["image"].can_edit_directly, flush=True)
         readings.clear()
         answer, seconds = timed(model.counterfactual, data, {"x": lambda x: 64 - x})
         row("counterfactuals of them all", seconds, max(readings))

@@ -256,7 +256,7 @@ def test_whatif_reads_by_the_models_kinds_and_keeps_other_columns(run):
     ew.SCM("site, x -> y").fit(train).save("model")
     frame[:3].assign(x=[1, -0.01, 2]).to_csv("cases.csv", index=False)
     code, output, errors = run("whatif", "model", "cases.csv", "--do", "site=01")
-    assert code == 0 and "below zero in rows 1" in errors and "--kind x=real" in errors
+    assert code == 0 and "below zero in row 1 " in errors and "--kind x=real" in errors
     assert output.splitlines()[0].endswith(",m,id,intervened") and output.endswith(",102,site\n")
 
 

@@ -28,6 +28,11 @@ def listing(items: Iterable[object], limit: int = 10) -> str:
     return ", ".join(shown[:limit]) + rest
 
 
+def row_listing(rows: Iterable[object]) -> str:
+    rows = list(rows)
+    return f"{'row' if len(rows) == 1 else 'rows'} {listing(rows)}"
+
+
 def spelt_as_in(name: object, known: Iterable[str]) -> str:
     """A variable's name as text. An accent can be stored in two ways, and this takes `known`'s."""
     text = str(name)

@@ -1,7 +1,5 @@
 import copy
 
-import copy
-
 import numpy as np
 import pandas as pd
 import pytest

@@ -11,7 +11,7 @@ from elsewise.data.kind_inference import quantity_in_text
 from elsewise.data.kinds import MAX_COLOUR_CHANNELS, Image, Kind, OrderedLabels, as_numbers
 from elsewise.data.rebuilding import rebuilt
 from elsewise.diagnostics import KindWarning, warn
-from elsewise.errors import listing
+from elsewise.errors import listing, row_listing
 
 
 def without_negatives(data: Dataset, guessed: Collection[str]) -> Dataset:
@@ -22,7 +22,7 @@ def without_negatives(data: Dataset, guessed: Collection[str]) -> Dataset:
         if (is_below := (numbers < 0) & np.isfinite(numbers)).any():
             raised[name], rows = np.where(is_below, 0, numbers), data.index[is_below]
             message = (
-                f"{name!r} is below zero in rows {listing(rows)} (down to {np.nanmin(numbers):g}). "
+                f"{name!r} is below zero in {row_listing(rows)} (down to {np.nanmin(numbers):g}). "
                 "No training value was, so the model took it for positive, and reads those as "
                 f"zero. If it can be negative, fit with kinds={{{name!r}: 'real'}}."
             )

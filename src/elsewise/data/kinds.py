@@ -11,7 +11,7 @@ from scipy import sparse
 
 from elsewise.data.counts import dense_blocks
 from elsewise.data.large_arrays import allocate, row_slices
-from elsewise.errors import InputError, listing
+from elsewise.errors import InputError, listing, row_listing
 
 MAX_COLOUR_CHANNELS = 4  # Red, green, blue and opacity.
 
@@ -318,7 +318,7 @@ class _Array(Kind):
         gaps = np.concatenate([_gap_counts(array[rows]) for rows in row_slices(array)])
         if (partial := np.flatnonzero(gaps % math.prod(self.shape))).size:
             raise InputError(
-                f"{variable!r} is partly NaN in rows {listing(partial)}. "
+                f"{variable!r} is partly NaN in {row_listing(partial)}. "
                 "Fill the gaps, or make the whole entry NaN."
             )
         if (

@@ -1,8 +1,9 @@
 """BCD Nets (Cundy, Grover and Ermon 2021): variational inference over linear Gaussian graphs.
 
-The model, the priors and the bound are the paper's, but q differs in one way. The paper keeps a
+The model, the priors and the bound are the paper's, but q and its start differ. The paper keeps a
 weight for each pair of *places* in the order, so that any swap of two variables hands their weights
-to other edges, and the order freezes early. Here each pair of *variables* keeps its weight.
+to other edges. Here each pair of *variables* keeps its weight. Even so, the gradient says little of
+the order once the weights fit it, so q starts from a good one (Chen, Drton and Wang 2019).
 """
 
 import numpy as np
@@ -16,18 +17,22 @@ from elsewise.discovery.weights import Weights
 from elsewise.progress import progress_bar
 from elsewise.randomness import torch_generator
 
-_MIN_STEPS, _STEPS_A_VARIABLE, _DRAWS = 1000, 100, 16
+_MIN_STEPS, _STEPS_A_VARIABLE, _DRAWS = 2000, 100, 8
+# Of the weights, and of the order.
+_LEARNING_RATES = 3e-2, 5e-3
 
 
 class _Posterior(nn.Module):
     """q(P) q(V) q(Σ), where the weights are those of V that run forwards in the order P."""
 
-    def __init__(self, variables: int, equal_variances: bool, generator: Generator) -> None:
+    def __init__(self, places: Tensor, equal_variances: bool, generator: Generator) -> None:
         super().__init__()
+        variables = len(places)
         self.generator, self.sizes = generator, [variables**2, 1 if equal_variances else variables]
         self.mean = nn.Parameter(torch.zeros(sum(self.sizes), dtype=torch.float32))
-        self.log_spread = nn.Parameter(torch.full_like(self.mean, -2))
-        self.free_logits = nn.Parameter(self.mean.new_zeros(variables, variables))
+        self.log_spread = nn.Parameter(torch.full_like(self.mean, -3))
+        distances = (places[:, None] - torch.arange(variables)).abs().clamp(max=4)
+        self.free_logits = nn.Parameter(8 * (1 - distances.float()))
 
     @property
     def logits(self) -> Tensor:
@@ -56,16 +61,30 @@ def bcd_nets(
     # The horseshoe's global scale for an expected two edges a variable (Piironen and Vehtari 2017).
     shrinkage = 2 / (variables * len(values) ** 0.5)
     steps = max(_MIN_STEPS, _STEPS_A_VARIABLE * variables)
-    posterior = _Posterior(variables, equal_variances, torch_generator(seed, "bcd-nets"))
-    optimiser = torch.optim.Adam(posterior.parameters(), 3e-2, (0.9, 0.99))
+    places = _first_places(np.sum(scatters, 0))
+    posterior = _Posterior(places, equal_variances, torch_generator(seed, "bcd-nets"))
+    groups = [posterior.mean, posterior.log_spread], [posterior.free_logits]
+    optimiser = torch.optim.Adam([{"params": group} for group in groups], betas=(0.9, 0.99))
     with progress_bar("Fitting BCD Nets") as report:
         for step in range(steps):
+            for group, rate in zip(optimiser.param_groups, _LEARNING_RATES, strict=True):
+                group["lr"] = rate * min(1, 2.05 - 2 * step / steps)
             optimiser.zero_grad()
             (-_elbo(posterior, scatter, rows, shrinkage) / len(values)).backward()
             optimiser.step()
             report(step / steps)
     with torch.no_grad():
         return thresholded(posterior(1000)[0].double().numpy(), units, "bcd-nets")
+
+
+def _first_places(scatter: np.ndarray) -> Tensor:
+    """Next is always the variable with the least variance, given those before it."""
+    places = np.full(len(scatter), -1)
+    for place in range(len(places)):
+        node = np.where(places < 0, scatter.diagonal(), np.inf).argmin()
+        places[node] = place
+        scatter = scatter - np.outer(scatter[node], scatter[node]) / max(scatter[node, node], 1e-12)
+    return torch.tensor(places)
 
 
 def _elbo(posterior: _Posterior, scatter: Tensor, rows: Tensor, shrinkage: float) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import as_tensor
-from elsewise.errors import InputError, listing
+from elsewise.errors import InputError, listing, row_listing
 from elsewise.randomness import derived_seed, numpy_generator, torch_generator
 from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.imputation import complete
@@ -153,7 +153,7 @@ def observed_world(data: Dataset, kinds: Mapping[str, Kind]) -> World:
         world.values[name], world.is_set[name] = value, torch.tensor(was_set[name].to_numpy(bool))
         if (unknown := world.is_set[name] & is_missing(value)).any():
             raise InputError(
-                f"{name!r} was set by experiment in rows {listing(data.index[unknown.numpy()])}, "
+                f"{name!r} was set by experiment in {row_listing(data.index[unknown.numpy()])}, "
                 "but its value is missing there. Give the value."
             )
     return world

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from elsewise.data.rows import Parents
 from elsewise.diagnostics import ExtrapolationWarning, OutOfRangeWarning, warn
-from elsewise.errors import listing
+from elsewise.errors import row_listing
 from elsewise.mechanisms import Mechanism
 from elsewise.scm.engine.interventions import Interventions
 from elsewise.scm.engine.support import Support
@@ -247,7 +247,7 @@ class Extrapolation:
         shown = ", ".join(list(levels)[:5]) + (" and others" if len(levels) > 5 else "")
         rows = self.index[self._any(tally.rows_unseen() for tally in tallies)]
         message = (
-            f"No training row shows {name!r} with {shown}, so its answer in rows {listing(rows)} "
+            f"No training row shows {name!r} with {shown}, so its answer in {row_listing(rows)} "
             "is an extrapolation from other levels. Fit on rows that do, or leave that level out."
         )
         warn(ExtrapolationWarning(message, dict.fromkeys([name, *levels.values()]), rows))
@@ -266,7 +266,7 @@ class Extrapolation:
             if (is_far & ~is_named).any():
                 rows = self.index[is_far & ~is_named]
                 message = (
-                    f"{cause} far from any training row, in rows {listing(rows)}. Its answer there "
+                    f"{cause} far from any training row, in {row_listing(rows)}. Its answer there "
                     f"is an extrapolation. {remedy}"
                 )
                 warn(ExtrapolationWarning(message, [name], rows))

@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
-from elsewise.errors import InputError, listing
+from elsewise.errors import InputError, listing, row_listing
 from elsewise.mechanisms.base import drawing_from
 from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.worlds import Equations, World, is_missing
@@ -239,7 +239,7 @@ def _refusal(
             ]
             return InputError(
                 f"{name!r} is deterministic: its mechanism has no continuous noise, so only exact "
-                f"values of {listing(missing)} explain it in rows {listing(labels[rows.numpy()])}, "
+                f"values of {listing(missing)} explain it in {row_listing(labels[rows.numpy()])}, "
                 f"and sampling cannot find those. Give the values, leave {name!r} out of those "
                 "rows, or add a little noise to its mechanism."
             )

@@ -10,7 +10,7 @@ import torch
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Kind, missing_rows
 from elsewise.diagnostics import ImputationWarning, warn
-from elsewise.errors import InputError, check_count, listing
+from elsewise.errors import InputError, check_count, row_listing
 from elsewise.scm.engine.batch import Batch, array_values, batch_ranges, observed_world, spread_over
 from elsewise.scm.engine.extrapolation import Extrapolation
 from elsewise.scm.engine.identified import check_identified
@@ -131,7 +131,7 @@ class Query:
         if (low := self.effective_sample_size < _LOW_SAMPLE_SIZE).any():
             message = (
                 f"The effective sample size is low (down to {self.effective_sample_size.min():.1f})"
-                f" in rows {listing(self.index[low])}: their missing values are poorly inferred. "
+                f" in {row_listing(self.index[low])}: their missing values are poorly inferred. "
                 "Ask for more draws, give more of each row, or check it for outliers."
             )
             warn(ImputationWarning(message, rows=self.index[low]))
