@@ -19,7 +19,7 @@ def sum_model(parent_noise, noise, scale):
 @pytest.mark.parametrize(("seen", "missing"), [({}, "'a', 'b'"), ({"a": [0.5]}, "'b'")])
 def test_an_exact_sum_of_missing_numbers_is_refused_as_deterministic(noise, scale, seen, missing):
     model, row = sum_model(stats.norm(), noise, scale), pd.DataFrame({"s": [2.0], **seen}, ["odd"])
-    text = f"'s' is deterministic.* values of {missing} explain it in rows 'odd'.* add a little"
+    text = f"'s' is deterministic.* values of {missing} explain it in row 'odd'.* add a little"
     with pytest.raises(ew.InputError, match=text):
         model.counterfactual(row, {"a": 0})
 

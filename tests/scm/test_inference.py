@@ -74,7 +74,7 @@ def test_far_evidence_is_reached_or_else_warned_of():
     assert fitted.counterfactual(far, {}, draws=3000).to_frame().loc[
         "far", "x"
     ].mean() == pytest.approx(6, abs=0.15)
-    with pytest.warns(UserWarning, match="effective sample size is low.*rows 'far'"):
+    with pytest.warns(UserWarning, match="effective sample size is low.*row 'far'"):
         CHAIN.counterfactual(far, {}, draws=500)
 
 
@@ -115,6 +115,6 @@ def test_an_unseen_combination_of_parents_warns_and_names_rows():
     )
     seen = pd.DataFrame({"a": [0.0, 1.7], "b": [0.0, 2.9], "y": 0.5}, index=["odd", "fine"])
     with pytest.warns(
-        UserWarning, match="parents of 'y' far from any training row, in rows 'odd'\\."
+        UserWarning, match="parents of 'y' far from any training row, in row 'odd'\\."
     ):
         ew.SCM("a, b -> y").fit(frame).counterfactual(seen, {"b": 3.0})

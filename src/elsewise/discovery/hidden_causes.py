@@ -115,9 +115,8 @@ class Experiments:
     def unconfirmed_edges(self, likely: np.ndarray) -> np.ndarray:
         found = np.zeros_like(likely)
         for effect in np.flatnonzero(likely.any(0)).tolist():
-            found[self._unconfirmed_parents(effect, np.flatnonzero(likely[:, effect])), effect] = (
-                True
-            )
+            parents = np.flatnonzero(likely[:, effect])
+            found[self._unconfirmed_parents(effect, parents), effect] = True
         return found
 
     def _unconfirmed_parents(self, effect: int, parents: np.ndarray) -> np.ndarray:
