@@ -44,15 +44,29 @@ def blobs():
 
 def swellings():
     """A ball in a volume, which grows with its parent and lies at a place of its own."""
-    dose, *place = np.sin(np.outer([1, 2.3, 3.7, 5.9], np.arange(80.0)))
-    offsets = np.indices((12, 12, 12)) - 5.5 - 0.6 * np.transpose(place)[..., None, None, None]
-    image = np.exp(-(offsets**2).sum(1) / (12 + 3 * dose[:, None, None, None]))
+    dose, *place = np.sin(np.outer([1, 2.3, 3.7, 5.9], np.arange(80.0) ** 2))
+    offsets = np.indices((16, 16, 16)) - 7.5 - np.transpose(place)[..., None, None, None]
+    image = np.exp(-(offsets**2).sum(1) / (20 + dose[:, None, None, None]))
     return ew.Dataset(
         pd.DataFrame({"dose": dose}), arrays={"image": image}, kinds={"image": "volume"}
     )
 
 
+def batches():
+    rng = np.random.default_rng(0)
+    invited, drive, batch = rng.normal(size=200), rng.normal(size=200), np.arange(200) % 2
+    dose = invited + drive + rng.normal(size=200)
+    frame = pd.DataFrame({"invited": invited, "dose": dose, "batch": np.array(["a", "b"])[batch]})
+    frame["reading"] = dose + drive + batch + rng.normal(size=200)
+    genes = rng.poisson(np.exp(2 + np.outer(invited, [0.5, 0, -0.5])))
+    return ew.Dataset(frame, arrays={"genes": genes}, kinds={"genes": "counts"}, condition="batch")
+
+
 def answers(name, fitted):
+    if name == "confounded":
+        return fitted.counterfactual(batches()[1:3], {"dose": 0, "batch": "a"})["reading"]
+    if name == "counts":
+        return fitted.log_prob(batches()[1:3])["genes"].to_numpy()
     if name == "deformed":
         return (
             10 * fitted.counterfactual(swellings()[1:3], {"dose": -1})["image"][:, 5, 4:8].ravel()

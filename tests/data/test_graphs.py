@@ -94,3 +94,8 @@ def test_an_adjacency_table_has_causes_in_its_rows():
 def test_edges_parted_by_a_comma_warn():
     with pytest.warns(ew.ElsewiseWarning, match="semicolon"):
         assert ew.SCM("a -> b, c -> d").graph.number_of_edges() == 4
+
+
+def test_a_name_with_its_accent_stored_in_two_ways_is_refused():
+    with pytest.raises(ew.InputError, match="accents stored in two ways"):
+        ew.SCM([("caf\u00e9", "sleep"), ("age", "cafe\u0301")])

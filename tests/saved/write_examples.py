@@ -14,7 +14,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from released_mechanism import Slope  # noqa: E402
-from saved_examples import answers, blobs, every_kind, swellings  # noqa: E402
+from saved_examples import answers, batches, blobs, every_kind, swellings  # noqa: E402
 
 import elsewise as ew  # noqa: E402
 from elsewise.io.model_file import FORMAT_VERSION  # noqa: E402
@@ -77,6 +77,8 @@ def examples():
         "latent": latent,
         "ensemble": ew.SCM("dose -> amount, visits, grade, site").fit(data, ensemble=3),
         "users": ew.SCM("dose -> reading", {"reading": Slope(gain=2.0)}).fit(data),
+        "confounded": ew.SCM("invited -> dose -> reading; dose <-> reading").fit(batches()),
+        "counts": ew.SCM("invited -> genes").fit(batches()),
         "deformed": deformed_model(),
         "distilled": distilled_model(),
         "latent-images": latent_images(),

@@ -1,5 +1,6 @@
 """Causal graphs from text, edge lists and files."""
 
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
@@ -52,6 +53,12 @@ def as_graph(source: GraphLike) -> nx.DiGraph:
         graph = parse_graph(source)
     if not graph:
         raise InputError(f"The graph is empty. Write its edges, {EXAMPLE}.")
+    spellings: dict[str, str] = {}
+    for name in graph:
+        if spellings.setdefault(unicodedata.normalize("NFC", name), name) != name:
+            raise InputError(
+                f"The graph holds {name!r} twice, with its accents stored in two ways. Retype it."
+            )
     check_acyclic(graph, "The graph")
     return graph
 
