@@ -126,7 +126,13 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _read_tiff(path: Path) -> tuple[np.ndarray, int]:
-    with require("tifffile", "files").TiffFile(path) as file:
+    tifffile = require("tifffile", "files")
+    try:
+        opened = tifffile.TiffFile(path)
+    except tifffile.TiffFileError as error:
+        # Only its later versions make this a ValueError.
+        raise ValueError(error) from error
+    with opened as file:
         series = max(file.series, key=lambda one: one.size)
         page = series.keyframe
         others = (one for one in file.series if one is not series and not one.keyframe.is_reduced)
@@ -138,6 +144,11 @@ def _read_tiff(path: Path) -> tuple[np.ndarray, int]:
         if page.imagewidth * page.imagelength > MAX_PIXELS:
             raise _too_large(path)
         space = page.photometric.name
+        is_raw = page.compression == 1 and page.bitspersample == 8 and series.axes == "YXS"
+        if space == "YCBCR" and is_raw and not page.is_subsampled:
+            # Pillow misreads this before version 12.
+            image = Image.frombytes("YCbCr", series.shape[1::-1], series.asarray().tobytes())
+            return np.asarray(image.convert("RGB")), int(page.tags.valueof("Orientation", 1))
         if space not in ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE"):
             if page.bitspersample == 8 and page.index == 0 and space in _CONVERTED_SPACES:
                 return _read_with_pillow(path)

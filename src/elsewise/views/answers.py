@@ -44,8 +44,8 @@ def draw_sensitivity(
         axes.axvline(strength, color=GREY, linestyle=":")
         # Upright and at the top, where the curve of a negative effect leaves room; else below.
         y, side = (0.98, "top") if table["estimate"].iloc[0] < 0 else (0.02, "bottom")
-        style = {"xycoords": ("data", "axes fraction"), "rotation": 90, "va": side, "size": 8}
-        axes.annotate(literal(f"as strong as {name}"), (strength, y), **style)
+        label, along = literal(f"as strong as {name}"), axes.get_xaxis_transform()
+        axes.text(strength, y, label, transform=along, rotation=90, va=side, size=8)
     return figure
 
 
