@@ -7,7 +7,7 @@ from helpers import bar_images
 import elsewise as ew
 from elsewise.simulate.graph_scores import expected_shd, linear_covariance, mcc
 from elsewise.simulate.image_scores import image_error
-from elsewise.simulate.latent import LatentProblem, decoder_bcd_problem
+from elsewise.simulate.latent import LatentProblem, biols_problem, decoder_bcd_problem
 from elsewise.simulate.networks import RandomSCM
 
 CHAIN = RandomSCM(np.diag([1.0, -1.0, 1.0], 1), np.ones(4), np.arange(4))
@@ -255,3 +255,13 @@ def test_bad_input_is_refused(change, message):
     given = {"x": problem.x, "intervened": problem.intervened, "values": problem.values}
     with pytest.raises(ew.InputError, match=message):
         ew.discover_latent(**given | change(given))
+
+
+def test_lines_that_find_no_variable_give_way_to_a_network(monkeypatch):
+    def refuse(*_):
+        raise ew.InputError("a network was asked")
+
+    monkeypatch.setattr("elsewise.latent.unmixing.choice.neural_recovery", refuse)
+    problem = biols_problem(0, 50, network=True)
+    with pytest.raises(ew.InputError, match="a network was asked"):
+        ew.discover_latent(problem.x, intervened=problem.intervened, values=problem.values)

@@ -106,6 +106,9 @@ def _beyond_the_set_values(experiments: Experiments, linear: Recovery) -> list[s
 
 def _is_linear(experiments: Experiments, projection: Projection, linear: Recovery) -> bool:
     """Whether linear unmixing explains the set values up to sensor noise."""
+    if experiments.varying().all() and not linear.has_units.any():
+        # It found no variable, so it has no misfit to show either.
+        return False
     variances = linear.encoder(experiments.x, experiments.batch).var(0)
     if (linear.unexplained > _LINEAR_MISFIT * variances).any():
         return False
