@@ -71,9 +71,3 @@ def building_layers(generator: "torch.Generator") -> Iterator[None]:
             yield
         finally:
             torch.set_default_dtype(users_dtype)
-
-
-@contextmanager
-def seeded(seed: int, *labels: object) -> Iterator[None]:
-    with as_global(torch_generator(seed, *labels)):
-        yield

@@ -15,7 +15,8 @@ from elsewise.errors import InputError, check_known, listing
 def chosen_genes(data: Dataset, genes: Sequence[str]) -> Dataset:
     """Counts are scaled to the median library size and logged. Other values stay as they are."""
     genes = [genes] if isinstance(genes, str) else list(genes)
-    vectors = {name: data.kind(name) for name in data.names if name not in data.to_frame()}
+    scalars = data.to_frame()
+    vectors = {name: data.kind(name) for name in data.names if name not in scalars}
     named = {
         name: kind for name, kind in vectors.items() if isinstance(kind, Vector) and kind.features
     }

@@ -49,7 +49,8 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def image_endings() -> tuple[str, ...]:
-    known = (ending for ending, form in Image.registered_extensions().items() if form in _formats())
+    formats = _formats()
+    known = (ending for ending, form in Image.registered_extensions().items() if form in formats)
     return (*known, ".nii", ".nii.gz")
 
 

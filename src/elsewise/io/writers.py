@@ -53,7 +53,8 @@ def with_targets_listed(data: Dataset) -> Dataset:
 
 def write_dataset(data: Dataset, path: Path) -> None:
     """Where the format has room, it keeps the kinds that were declared."""
-    arrays = {name: data[name] for name in data.names if name not in data.to_frame()}
+    columns = data.to_frame()
+    arrays = {name: data[name] for name in data.names if name not in columns}
     check_destination(path, {name: data.kind(name) for name in arrays})
     kinds = {name: data.kind(name).to_json() for name in data.names if data.is_declared(name)}
     data = with_targets_listed(data)

@@ -135,10 +135,11 @@ def observations(x: Any) -> Dataset:
     """An array, or the one array of a Dataset, under the name "x"."""
     if not isinstance(x, Dataset):
         return Dataset(x[[]] if isinstance(x, pd.DataFrame) else None, arrays={"x": x})
-    arrays = [name for name in x.names if name not in x.to_frame()]
+    frame = x.to_frame()
+    arrays = [name for name in x.names if name not in frame]
     if len(arrays) != 1:
         raise InputError(f"x must hold one vector or image, and has {listing(arrays) or 'none'}.")
-    return Dataset(x.to_frame()[[]], arrays={"x": x[arrays[0]]}, kinds={"x": x.kind(arrays[0])})
+    return Dataset(frame[[]], arrays={"x": x[arrays[0]]}, kinds={"x": x.kind(arrays[0])})
 
 
 def observation_name(kind: Kind) -> str:

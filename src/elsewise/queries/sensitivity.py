@@ -28,7 +28,7 @@ from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.average_effect import effect
 from elsewise.queries.intervals import COLUMNS
 from elsewise.queries.outcomes import Outcomes
-from elsewise.scm.engine.interventions import Do
+from elsewise.scm.engine.interventions import Do, sole_code
 from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.scm.scm import SCM
 
@@ -252,9 +252,9 @@ class _Residuals:
 
 def _label(model: CausalModel, data: Dataset, treatment: str, do: Do) -> Any:
     action = model.parse_do(do, data.index).get(treatment)
-    if action is None or action.function or action.distribution or action.codes.diff().any():
+    if action is None or (code := sole_code(action)) is None:
         raise InputError(f"sensitivity needs do to set {treatment!r} to one label.")
-    return model.kinds[treatment].labels[int(action.codes[0])]
+    return model.kinds[treatment].labels[code]
 
 
 def _strength(bias: float) -> float:

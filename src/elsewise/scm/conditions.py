@@ -21,7 +21,7 @@ from elsewise.errors import InputError, listing
 from elsewise.mechanisms import Function, Mechanism
 from elsewise.networks.basis import plain_basis, smooth_basis
 from elsewise.networks.least_squares import residuals, with_intercept
-from elsewise.scm.engine.interventions import DrawnFrom, Interventions
+from elsewise.scm.engine.interventions import DrawnFrom, Interventions, sole_code
 
 # A needless cause costs a little precision, and a missed one biases, so this is lenient.
 _SIGNIFICANCE = 0.01
@@ -66,12 +66,12 @@ class Conditions:
         action = actions.get(self.name)
         if action is None or not self.hard:
             return actions
-        if action.function or action.distribution or action.codes.diff().any():
+        if (code := sole_code(action)) is None:
             raise InputError(
                 f"Some conditions of {self.name!r} set {listing({own for _, own, _ in self.hard})}"
                 ", so do must give it one label for all rows."
             )
-        wanted = kinds[self.name].labels[int(action.codes[0])]
+        wanted = kinds[self.name].labels[code]
         released: Interventions = dict.fromkeys(name for _, name, _ in self.hard)
         applied = {
             name: DrawnFrom(name, kinds[name], codes, index)

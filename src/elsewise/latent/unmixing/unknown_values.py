@@ -56,11 +56,11 @@ def noise_direction(y: np.ndarray, was_set: np.ndarray) -> np.ndarray | None:
         return None
     root: Any = np.linalg.qr((unset - unset.mean(0)) / len(unset) ** 0.5, mode="r")
     white = np.linalg.solve(root.T, (rows - unset.mean(0)).T).T
-    shift = white.mean(0)
-    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(white.T)))
+    shift, covariance = white.mean(0), np.atleast_2d(np.cov(white.T))
+    variances, directions = np.linalg.eigh(covariance)
     # Twice the log likelihood that each change gains in a row, beyond what chance gives.
     chance = 1 / len(rows) + 1 / len(unset)
-    spread = shift @ np.atleast_2d(np.cov(white.T)) @ shift / max(shift @ shift, 1e-300)
+    spread = shift @ covariance @ shift / max(shift @ shift, 1e-300)
     by_mean = shift @ shift - chance * max(spread, 1) * stats.chi2.isf(_FALSE_ALARMS, size)
     edge = np.exp(_CHANCE_SPREAD * ((size + 4) * chance) ** 0.5)
     is_beyond = (variances > edge) | (variances < 1 / edge)

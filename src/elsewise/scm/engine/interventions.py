@@ -80,6 +80,13 @@ class Intervention:
             )
 
 
+def sole_code(action: Intervention) -> int | None:
+    """The code of the one label that it gives every row, if it does."""
+    if action.function or action.distribution or action.codes.diff().any():
+        return None
+    return int(action.codes[0])
+
+
 class DrawnFrom(Intervention):
     """A draw among `codes`, for each entry."""
 
