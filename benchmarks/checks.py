@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import header, row
 from scipy.special import expit
 
 import elsewise as ew
+from common import header, row
 from elsewise.simulate.networks import RandomSCM
 from elsewise.simulate.tables import SPREAD, TRIANGLE
 

@@ -61,7 +61,7 @@ def image_options(parser, time_limit):
 def fit_images(graph, train, options, mechanism="FlowMatching"):
     """The fitted model and the seconds taken. It prints what the fit chose."""
     import elsewise as ew
-    from elsewise.mechanisms.array.parent_effects import ImageEffects
+    from elsewise.mechanisms.image.parent_effects import ImageEffects
 
     ImageEffects.parts -= set(options.without)
     settings = {"distil": False} if "editor" in options.without else {}

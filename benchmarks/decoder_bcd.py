@@ -9,21 +9,21 @@ import sys
 
 import numpy as np
 import pandas as pd
-from common import header, row
 
 import elsewise as ew
-from elsewise.discovery.bcd.decoder import fit_decoder_bcd
-from elsewise.discovery.bcd.variational import EDGE_THRESHOLD
+from common import header, row
+from elsewise.baselines.decoder import fit_decoder_bcd
+from elsewise.baselines.variational import EDGE_THRESHOLD
+from elsewise.display.style import panels
 from elsewise.latent.experiments import Experiments
-from elsewise.rendering.style import panels
-from elsewise.simulate.graph_scores import (
+from elsewise.simulate.latent import decoder_bcd_problem
+from problems.graph_scores import (
     auroc,
     expected_shd,
     gaussian_kl,
     linear_covariance,
     weight_mse,
 )
-from elsewise.simulate.latent import decoder_bcd_problem
 
 SCORES = ("expected SHD", "AUROC", "MSE of L", "KL(true ‖ learned)")
 TARGETS = {"single": False, "multiple": True}

@@ -11,12 +11,12 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pandas as pd
-from common import header, peak_gigabytes, row, timed
 
 import elsewise as ew
-from elsewise.simulate.experiments import run_experiments
-from elsewise.simulate.graph_scores import auroc, calibration_error, expected_shd, shd
+from common import header, peak_gigabytes, row, timed
 from elsewise.simulate.networks import RandomSCM
+from problems.experiments import run_experiments
+from problems.graph_scores import auroc, calibration_error, expected_shd, shd
 
 COLUMNS = ("AUROC", "skeleton AUROC", "expected SHD", "seconds")
 

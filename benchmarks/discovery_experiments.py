@@ -11,13 +11,13 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pandas as pd
-from common import header, row, timed
-from discovery import boss, compile_everything
 
 import elsewise as ew
-from elsewise.simulate.experiments import FAULTS, run_experiments
-from elsewise.simulate.graph_scores import auroc, calibration_error, shd
+from common import header, row, timed
+from discovery import boss, compile_everything
 from elsewise.simulate.networks import RandomSCM
+from problems.experiments import FAULTS, run_experiments
+from problems.graph_scores import auroc, calibration_error, shd
 
 SURE = 0.95
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pandas as pd
-from common import header, row, timed
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 
 import elsewise as ew
-from elsewise.simulate.studies import STUDIES, varied_study
+from common import header, row, timed
+from problems.studies import STUDIES, varied_study
 
 TRIAL_EFFECT = 1794
 ROWS = (200, 500, 1000, 2000, 5000)

@@ -9,8 +9,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from common import header, row
 from playwright.sync_api import sync_playwright
+
+from common import header, row
 
 MOVE = """async (slider, value) => {
   const started = performance.now();

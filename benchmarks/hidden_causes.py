@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import header, row
-from effects import shown
 
 import elsewise as ew
+from common import header, row
+from effects import shown
 from elsewise.mechanisms import LinearGaussian
-from elsewise.simulate.confounded import GRAPHS, ConfoundedStudy
-from elsewise.simulate.experiments import run_experiments
 from elsewise.simulate.networks import RandomSCM
+from problems.confounded import GRAPHS, ConfoundedStudy
+from problems.experiments import run_experiments
 
 ARMS = "y", {"t": 1}, {"t": 0}
 SEEDS = 12

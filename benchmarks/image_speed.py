@@ -15,10 +15,10 @@ from unittest import mock
 
 import numpy as np
 import torch
-from common import header, row, timed
 from torch.utils.flop_counter import FlopCounterMode
 
 import elsewise as ew
+from common import header, row, timed
 
 GRAPH = "thickness -> intensity; thickness, intensity, digit -> image"
 

@@ -5,11 +5,11 @@ python benchmarks/latent_linear.py
 
 import networkx as nx
 import numpy as np
-from common import header, row, timed
 
 import elsewise as ew
-from elsewise.simulate.graph_scores import expected_shd, mcc
+from common import header, row, timed
 from elsewise.simulate.latent import biols_problem, decoder_bcd_problem
+from problems.graph_scores import expected_shd, mcc
 
 COLUMNS = ("expected SHD", "SHD of best", "MCC", "identified", "slowest fit, s")
 

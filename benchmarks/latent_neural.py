@@ -10,14 +10,14 @@ import sys
 import networkx as nx
 import numpy as np
 import pandas as pd
-from common import header, row, timed
-from latent_linear import COLUMNS, measure, report
 
 import elsewise as ew
+from common import header, row, timed
 from elsewise.simulate.digits import Digits, pen_scm, pen_settings
-from elsewise.simulate.graph_scores import expected_shd, mcc
 from elsewise.simulate.image_scores import image_error
 from elsewise.simulate.latent import biols_problem
+from latent_linear import COLUMNS, measure, report
+from problems.graph_scores import expected_shd, mcc
 
 GRAPHS = (
     "shift -> slant -> intensity -> thickness",

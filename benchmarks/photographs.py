@@ -8,10 +8,10 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from common import fit_images, header, image_options, row
 from PIL import Image
 
 import elsewise as ew
+from common import fit_images, header, image_options, row
 from elsewise.simulate.image_scores import image_error
 
 

@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 
 import networkx as nx
 import numpy as np
-from common import fit_dowhy, header, peak_gigabytes, row, timed
 
 import elsewise as ew
+from common import fit_dowhy, header, peak_gigabytes, row, timed
 from elsewise.simulate.networks import RandomSCM
 
 

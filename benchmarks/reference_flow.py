@@ -11,12 +11,12 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from common import header, row, timed
-from morphomnist import GRAPH
 
 import elsewise as ew
+from common import header, row, timed
 from elsewise.simulate.image_scores import measured_intensity, measured_thickness
 from elsewise.training.loop import TrainingLoop
+from morphomnist import GRAPH
 
 SWEEPS = {"thickness": [1.8, 2.3, 2.8, 3.3], "intensity": [100, 140, 180, 220]}
 NAMES = list(SWEEPS)

@@ -13,9 +13,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import header, row, timed
 
 import elsewise as ew
+from common import header, row, timed
 from elsewise.simulate.image_scores import image_error
 from elsewise.simulate.shapes import GRAPH, Shapes
 

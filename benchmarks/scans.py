@@ -9,12 +9,12 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from common import fit_images, header, image_options, peak_gigabytes, row
 
-from elsewise.rendering.images import draw_images
-from elsewise.rendering.style import png
+from common import fit_images, header, image_options, peak_gigabytes, row
+from elsewise.display.images import draw_images
+from elsewise.display.style import png
 from elsewise.simulate.image_scores import image_error
-from elsewise.simulate.scans import GRAPH, Scans
+from problems.scans import GRAPH, Scans
 
 
 def main():

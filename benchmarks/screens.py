@@ -13,16 +13,16 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pandas as pd
-from common import header, peak_gigabytes, row, timed
 from scipy import sparse, stats
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
 
 import elsewise as ew
-from elsewise.simulate.graph_scores import calibration_error, mcc, shd
+from common import header, peak_gigabytes, row, timed
 from elsewise.simulate.latent import LatentProblem
 from elsewise.simulate.networks import RandomSCM
 from elsewise.simulate.screens import as_cells, knockout_problem
+from problems.graph_scores import calibration_error, mcc, shd
 
 COLUMNS = "MCC", "SHD", "identified", "seconds"
 CONTROL = "non-targeting"

@@ -6,9 +6,9 @@ python benchmarks/shapes.py [--time-limit 600] [--without PART] [--picture FILE.
 import argparse
 
 import numpy as np
-from common import fit_images, header, image_options, peak_gigabytes, row, timed
 from PIL import Image
 
+from common import fit_images, header, image_options, peak_gigabytes, row, timed
 from elsewise.simulate.image_scores import image_error
 from elsewise.simulate.shapes import GRAPH, Shapes
 

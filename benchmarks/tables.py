@@ -6,10 +6,10 @@ python benchmarks/tables.py AUTO_MPG_TSV
 import sys
 
 import numpy as np
-from common import fit_dowhy, header, row, timed
 from dowhy import gcm
 
 import elsewise as ew
+from common import fit_dowhy, header, row, timed
 from elsewise.simulate.tables import SIMPSON, SPREAD, TRIANGLE
 
 SEEDS = 3

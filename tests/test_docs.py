@@ -43,7 +43,7 @@ def example_files(tmp_path_factory):
 )
 def test_the_code_of_a_page_runs(page, run, monkeypatch, example_files):
     monkeypatch.setattr(TrainingLoop, "_has_stalled", lambda loop: loop.step >= 2)
-    monkeypatch.setattr("elsewise.mechanisms.array.distillation._MAX_EXAMPLE_VALUES", 2**15)
+    monkeypatch.setattr("elsewise.mechanisms.image.distillation._MAX_EXAMPLE_VALUES", 2**15)
     shutil.copytree(example_files, ".", dirs_exist_ok=True)
     exec(compile("".join(blocks(page, "python")), page.name, "exec"), {})
     for command in commands(page):

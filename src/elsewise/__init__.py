@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from elsewise import diagnostics as diagnostics
     from elsewise import mechanisms as mechanisms
     from elsewise import testing as testing
+    from elsewise.baselines.decoder import DecoderBCD as DecoderBCD
     from elsewise.checks.report import check as check
     from elsewise.data.dataset import Dataset as Dataset
     from elsewise.data.kinds import Ordinal as Ordinal
     from elsewise.diagnostics import ElsewiseWarning as ElsewiseWarning
-    from elsewise.discovery.bcd.decoder import DecoderBCD as DecoderBCD
     from elsewise.discovery.observed import discover as discover
     from elsewise.discovery.posterior import GraphPosterior as GraphPosterior
     from elsewise.errors import InputError as InputError
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `elsewise --help` does not wait for PyTorch.
 _HOMES = {
     "Dataset": "data.dataset",
-    "DecoderBCD": "discovery.bcd.decoder",
+    "DecoderBCD": "baselines.decoder",
     "GraphPosterior": "discovery.posterior",
     "discover": "discovery.observed",
     "discover_latent": "latent.discover",

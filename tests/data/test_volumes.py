@@ -11,10 +11,10 @@ from helpers import png_pixels
 
 import elsewise as ew
 from elsewise.diagnostics import KindWarning
+from elsewise.display.images import middle_slices
 from elsewise.explorer.server import make_app
 from elsewise.explorer.session import Session
 from elsewise.io.writers import write_dataset
-from elsewise.rendering.images import middle_slices
 
 # The first side is short enough to pass for channels.
 SHAPE = (4, 6, 8)
@@ -172,7 +172,7 @@ def figures(monkeypatch):
         shown.append(figure)
         return b""
 
-    monkeypatch.setattr("elsewise.rendering.style.png", record)
+    monkeypatch.setattr("elsewise.display.style.png", record)
     return shown
 
 

@@ -7,8 +7,8 @@ import pytest
 from helpers import chain_frame
 
 import elsewise as ew
-from elsewise.simulate.experiments import run_experiments
 from elsewise.simulate.networks import RandomSCM
+from problems.experiments import run_experiments
 
 
 def experiments(seed, **options):

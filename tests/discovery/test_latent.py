@@ -5,10 +5,10 @@ import pytest
 from helpers import bar_images
 
 import elsewise as ew
-from elsewise.simulate.graph_scores import expected_shd, linear_covariance, mcc
 from elsewise.simulate.image_scores import image_error
 from elsewise.simulate.latent import LatentProblem, biols_problem, decoder_bcd_problem
 from elsewise.simulate.networks import RandomSCM
+from problems.graph_scores import expected_shd, linear_covariance, mcc
 
 CHAIN = RandomSCM(np.diag([1.0, -1.0, 1.0], 1), np.ones(4), np.arange(4))
 

@@ -9,8 +9,8 @@ from helpers import chain_frame, mixed_frame
 
 import elsewise as ew
 from elsewise.discovery.samplers import sampling
-from elsewise.simulate.graph_scores import auroc, expected_shd
 from elsewise.simulate.networks import RandomSCM
+from problems.graph_scores import auroc, expected_shd
 
 PLAIN = {"score": "linear", "transform": "none"}
 

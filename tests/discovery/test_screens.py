@@ -6,10 +6,10 @@ import pytest
 from scipy import sparse, stats
 
 import elsewise as ew
-from elsewise.simulate.graph_scores import mcc
 from elsewise.simulate.latent import LatentProblem
 from elsewise.simulate.networks import RandomSCM
 from elsewise.simulate.screens import as_cells, knockout_problem
+from problems.graph_scores import mcc
 
 pytestmark = pytest.mark.filterwarnings("ignore::elsewise.ElsewiseWarning")
 

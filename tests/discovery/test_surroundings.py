@@ -14,7 +14,7 @@ import torch
 from helpers import chain_frame
 
 import elsewise as ew
-from elsewise.discovery.bcd import nets
+from elsewise.baselines import nets
 from elsewise.simulate.latent import chain_problem
 
 PROGRAM = """

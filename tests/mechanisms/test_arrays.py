@@ -10,10 +10,10 @@ from scipy import stats
 import elsewise as ew
 from elsewise.data.kinds import Image, Real, Vector
 from elsewise.mechanisms import CouplingFlow, FlowMatching
-from elsewise.mechanisms.array.distillation import Distillation
-from elsewise.mechanisms.array.flow_trials import FlowTrials
-from elsewise.mechanisms.array.predictor import Predictor
 from elsewise.mechanisms.base import Rows
+from elsewise.mechanisms.image.distillation import Distillation
+from elsewise.mechanisms.image.flow_trials import FlowTrials
+from elsewise.mechanisms.image.predictor import Predictor
 from elsewise.networks.conditional import EMBEDDING_SIZE, UNet
 from elsewise.randomness import as_global, torch_generator
 from elsewise.simulate.image_scores import image_error

@@ -7,7 +7,7 @@ import torch
 from safetensors.numpy import load_file
 
 import elsewise as ew
-from elsewise.networks.ridge import Levels, Line
+from elsewise.stats.ridge import Levels, Line
 
 ARMS = "y", {"t": 1}, {"t": 0}
 NOISES = {

@@ -10,7 +10,7 @@ import elsewise as ew
 from elsewise.networks.grids import enlarged, patches_to_pixels, resampled, warped, white_noise
 from elsewise.networks.registration import inverted, registered
 from elsewise.simulate.image_scores import image_error
-from elsewise.simulate.scans import GRAPH, Scans
+from problems.scans import GRAPH, Scans
 
 ROWS, COLUMNS = np.indices((12, 12)) - 5.5
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import elsewise as ew
 from elsewise.mechanisms import LinearGaussian
-from elsewise.simulate.studies import STUDIES
+from problems.studies import STUDIES
 
 ARMS = "y", {"t": 1}, {"t": 0}
 

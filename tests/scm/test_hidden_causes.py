@@ -11,7 +11,7 @@ from scipy import stats
 import elsewise as ew
 from elsewise.graphs.hidden_causes import add_confounded, with_hidden_nodes
 from elsewise.mechanisms import LinearGaussian
-from elsewise.simulate.confounded import ConfoundedStudy
+from problems.confounded import ConfoundedStudy
 
 ARMS = "y", {"t": 1}, {"t": 0}
 LINEAR = dict.fromkeys("xzty", LinearGaussian())

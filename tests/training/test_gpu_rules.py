@@ -8,10 +8,10 @@ from stand_in_gpu import DeviceError, is_on_gpu, stand_in_gpu
 
 import elsewise as ew
 from elsewise.mechanisms import ConditionalVAE, CouplingFlow, FlowMatching
-from elsewise.mechanisms.array.flow_trials import FlowTrials
+from elsewise.mechanisms.image.flow_trials import FlowTrials
 from elsewise.simulate.latent import chain_problem
-from elsewise.simulate.scans import Scans
 from elsewise.training.loop import TrainingLoop
+from problems.scans import Scans
 
 CASES = [
     (FlowMatching(), "image", (8, 8)),

@@ -21,8 +21,8 @@ from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Categorical
 from elsewise.data.rows import Rows, as_tensor, take
 from elsewise.diagnostics import recording
-from elsewise.mechanisms.array.base import ArrayMechanism
-from elsewise.mechanisms.array.predictor import Predictor
+from elsewise.mechanisms.image.base import ArrayMechanism
+from elsewise.mechanisms.image.predictor import Predictor
 from elsewise.randomness import building_layers
 from elsewise.scm.engine.worlds import World
 from elsewise.scm.model import CausalModel

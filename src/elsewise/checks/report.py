@@ -71,7 +71,7 @@ class Report:
 
         >>> ew.check(model, model.sample(300)).save("report.html")
         """
-        from elsewise.views.report import write_report
+        from elsewise.display.report import write_report
 
         write_report(self, path)
 
@@ -83,7 +83,7 @@ class Report:
         return "\n".join([self.summary, *problems])
 
     def _repr_html_(self) -> str:
-        from elsewise.views.report import report_html
+        from elsewise.display.report import report_html
 
         return report_html(
             summary=self.summary,

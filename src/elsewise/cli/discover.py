@@ -133,8 +133,8 @@ def discover(
 
 def _export(posterior: "ew.GraphPosterior", path: Path) -> None:
     """Write it in the form that the file's ending asks for."""
-    from elsewise.rendering.style import png
-    from elsewise.views.page import write_page
+    from elsewise.display.page import write_page
+    from elsewise.display.style import png
 
     match path.suffix.lower():
         case ".csv" | ".tsv":

@@ -341,8 +341,8 @@ class Dataset:
         return subset
 
     def _repr_html_(self) -> str:
-        from elsewise.rendering.html import Section, fragment_html
-        from elsewise.rendering.images import draw_images
+        from elsewise.display.html import Section, fragment_html
+        from elsewise.display.images import draw_images
 
         head = self[:_ROWS_SHOWN]
         images = [name for name, array in head._arrays.items() if array.ndim > 2 and len(array)]

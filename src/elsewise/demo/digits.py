@@ -8,15 +8,15 @@ import pandas as pd
 
 from elsewise.data.dataset import Dataset
 from elsewise.diagnostics import ExtrapolationWarning
+from elsewise.display.graphs import draw_graph
+from elsewise.display.histograms import draw_histograms
+from elsewise.display.html import Section
+from elsewise.display.images import draw_images
+from elsewise.display.page import write_page
 from elsewise.io.writers import write_dataset
-from elsewise.rendering.html import Section
-from elsewise.rendering.images import draw_images
 from elsewise.scm.scm import SCM
 from elsewise.simulate.digits import MORPHO_MNIST, Digits
 from elsewise.simulate.image_scores import image_error
-from elsewise.views.graphs import draw_graph
-from elsewise.views.histograms import draw_histograms
-from elsewise.views.page import write_page
 
 GRAPH = "thickness -> intensity; thickness, intensity, digit -> image"
 SHOWN = 10

@@ -8,13 +8,13 @@ import pandas as pd
 
 from elsewise.demo.digits import SHOWN, comparison
 from elsewise.diagnostics import ExtrapolationWarning
+from elsewise.display.graphs import draw_graph
+from elsewise.display.html import Displayable, Section
+from elsewise.display.images import draw_images
+from elsewise.display.page import write_page
 from elsewise.io.graphs import as_graph
 from elsewise.latent.discover import discover_latent
-from elsewise.rendering.html import Displayable, Section
-from elsewise.rendering.images import draw_images
 from elsewise.simulate.digits import Digits, pen_scm, pen_settings
-from elsewise.views.graphs import draw_graph
-from elsewise.views.page import write_page
 
 GRAPH = "thickness -> intensity, slant; slant -> shift"
 _CAPTIONS = {"thickness": "All three of its effects follow.", "slant": "Only shift follows."}

@@ -254,7 +254,7 @@ def _by_plain_lines(
     design, generator = columns.design, numpy_generator(seed)
     if method == "bcd-nets":
         # Imported here, so that the other methods never wait for PyTorch.
-        from elsewise.discovery.bcd.nets import bcd_nets
+        from elsewise.baselines.nets import bcd_nets
 
         if constraints.restricts_anything():
             raise InputError(

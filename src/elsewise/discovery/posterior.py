@@ -282,7 +282,7 @@ class GraphPosterior:
         >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
         >>> posterior.plot().savefig("graph.png")
         """
-        from elsewise.views.graphs import draw_graph
+        from elsewise.display.graphs import draw_graph
 
         return draw_graph(self.best())
 
@@ -295,7 +295,7 @@ class GraphPosterior:
         >>> posterior = ew.discover(patients[["age", "dose"]], tiers=["age", "dose"])
         >>> posterior.plot_probabilities().savefig("probabilities.png")
         """
-        from elsewise.views.graphs import draw_edge_probabilities
+        from elsewise.display.graphs import draw_edge_probabilities
 
         return draw_edge_probabilities(self.edge_probabilities())
 
@@ -341,7 +341,7 @@ class GraphPosterior:
         )
 
     def _repr_html_(self) -> str:
-        from elsewise.views.posteriors import posterior_html
+        from elsewise.display.posteriors import posterior_html
 
         title = repr(self).partition("\n")[0]
         parts = self.best(), self.edge_probabilities(), self._shown_edges(), self._targets

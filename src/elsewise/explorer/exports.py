@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from elsewise.data.kinds import Kind, Volume
+from elsewise.display.images import draw_images, middle_slices
+from elsewise.display.style import png, wrapped
 from elsewise.explorer.case import Snapshot, comparison
 from elsewise.explorer.pictures import scale
 from elsewise.io.tables import table_text
-from elsewise.rendering.images import draw_images, middle_slices
-from elsewise.rendering.style import png, wrapped
 from elsewise.scm.engine.interventions import Do
 
 _CAPTION_COLUMNS = 60

@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from PIL import Image
 
 from elsewise.data.kinds import Counts, Kind, Volume
-from elsewise.rendering.images import largest_change, middle_slices
+from elsewise.display.images import largest_change, middle_slices
 
 _THUMBNAIL_SIDE, _FEATURES_SHOWN = 96, 12
 

@@ -14,6 +14,7 @@ import pandas as pd
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Image, Kind, Volume
 from elsewise.diagnostics import recording
+from elsewise.display.graphs import graph_positions
 from elsewise.errors import InputError
 from elsewise.explorer import pictures
 from elsewise.explorer.case import Case, Snapshot, comparison
@@ -25,7 +26,6 @@ from elsewise.scm.engine.batch import array_values
 from elsewise.scm.engine.interventions import Do
 from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.scm.scm import SCM
-from elsewise.views.graphs import graph_positions
 
 _USUAL_DRAWS, _MAX_DRAWS = 100, 1000
 _MAX_ARRAY_VALUES = 2**24

@@ -9,11 +9,11 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
+from elsewise.baselines.decoder import DecoderBCD, fit_decoder_bcd
+from elsewise.baselines.variational import thresholded
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Counts, Image
 from elsewise.diagnostics import IdentificationWarning, recording, warn
-from elsewise.discovery.bcd.decoder import DecoderBCD, fit_decoder_bcd
-from elsewise.discovery.bcd.variational import thresholded
 from elsewise.discovery.design import INTERVENTIONS
 from elsewise.discovery.observed import check_size
 from elsewise.discovery.score_choice import MAX_NONLINEAR_VARIABLES, SCORES

@@ -162,7 +162,7 @@ class LatentPosterior(GraphPosterior):
         return f"{super().__repr__()}\nHidden behind {self.mixing} mixing:\n{table}"
 
     def _repr_html_(self) -> str:
-        from elsewise.views.posteriors import hidden_variables_html
+        from elsewise.display.posteriors import hidden_variables_html
 
         return super()._repr_html_() + hidden_variables_html(self.mixing, self.variables())
 

@@ -3,11 +3,11 @@
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Rows
 from elsewise.mechanisms import legacy  # noqa: F401 (importing it registers those versions)
-from elsewise.mechanisms.array.autoencoder import ConditionalVAE
-from elsewise.mechanisms.array.coupling_flow import CouplingFlow
-from elsewise.mechanisms.array.flow_matching import FlowMatching
-from elsewise.mechanisms.array.negative_binomial import NegativeBinomial
 from elsewise.mechanisms.base import Mechanism
+from elsewise.mechanisms.counts.negative_binomial import NegativeBinomial
+from elsewise.mechanisms.image.autoencoder import ConditionalVAE
+from elsewise.mechanisms.image.coupling_flow import CouplingFlow
+from elsewise.mechanisms.image.flow_matching import FlowMatching
 from elsewise.mechanisms.linear import LinearGaussian
 from elsewise.mechanisms.registry import register
 from elsewise.mechanisms.scalar.additive_noise import AdditiveNoise

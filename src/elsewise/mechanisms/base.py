@@ -10,8 +10,8 @@ from torch import Generator, Tensor, nn
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows, as_tensor, take
 from elsewise.errors import InputError
-from elsewise.networks.transforms import normal_log_density
 from elsewise.randomness import as_global
+from elsewise.stats.transforms import normal_log_density
 from elsewise.training.stage import Stage
 
 # Users' mechanisms may import any of these from here.

@@ -1,9 +1,9 @@
 """The mechanism that each kind of variable gets unless the user chooses another."""
 
 from elsewise.data.kinds import Kind
-from elsewise.mechanisms.array.flow_matching import FlowMatching
-from elsewise.mechanisms.array.negative_binomial import NegativeBinomial
 from elsewise.mechanisms.base import Mechanism
+from elsewise.mechanisms.counts.negative_binomial import NegativeBinomial
+from elsewise.mechanisms.image.flow_matching import FlowMatching
 from elsewise.mechanisms.scalar.discrete import CountSteps, GumbelMax, OrderedSteps
 from elsewise.mechanisms.scalar.spline_flow import SplineFlow
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Rows
-from elsewise.mechanisms.array.base import ArrayMechanism
 from elsewise.mechanisms.base import Mechanism
+from elsewise.mechanisms.image.base import ArrayMechanism
 from elsewise.mechanisms.registry import is_built_in
 from elsewise.networks.features import ParentFeatures
 from elsewise.randomness import as_global, building_layers

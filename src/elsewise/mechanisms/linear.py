@@ -11,8 +11,8 @@ from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.mechanisms.registry import register
 from elsewise.mechanisms.variants import Assessment, Numbers, as_variants, balanced
 from elsewise.networks.features import ParentFeatures
-from elsewise.networks.least_squares import least_squares, with_intercept
-from elsewise.networks.transforms import normal_log_density, normal_nodes
+from elsewise.stats.least_squares import least_squares, with_intercept
+from elsewise.stats.transforms import normal_log_density, normal_nodes
 
 
 @register("LinearGaussian")

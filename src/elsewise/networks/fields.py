@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from elsewise.networks.encoders import perceptron, zeroed
 from elsewise.networks.grids import averaged, coarser, enlarged
-from elsewise.networks.least_squares import least_squares, with_intercept
+from elsewise.stats.least_squares import least_squares, with_intercept
 
 _MAX_MEAN_VALUES, _MAX_HEAD_WEIGHTS = 2**14, 2**21
 _FREQUENCIES = (1.0, 2.0, 4.0, 8.0, 16.0)

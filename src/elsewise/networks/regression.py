@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Generator, Tensor, nn
 
-from elsewise.networks.ridge import Prior
+from elsewise.stats.ridge import Prior
 
 _WEIGHT_BUDGET = 320
 _CHUNK = 32_768

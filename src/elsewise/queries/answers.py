@@ -44,7 +44,7 @@ class Answer:
 
         >>> ew.dose_response(model, patients, "pressure", "dose").plot().savefig("curve.png")
         """
-        from elsewise.views.answers import draw_answer
+        from elsewise.display.answers import draw_answer
 
         return draw_answer(self.title, self.table, self.level, self.is_curve)
 
@@ -53,7 +53,7 @@ class Answer:
         return f"{self.title}, with {100 * self.level:g}% intervals\n{table}"
 
     def _repr_html_(self) -> str:
-        from elsewise.views.answers import answer_html
+        from elsewise.display.answers import answer_html
 
         return answer_html(self.title, self.table, self.plot())
 

@@ -72,7 +72,7 @@ class Effect(Answer):
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        from elsewise.views.answers import answer_html
+        from elsewise.display.answers import answer_html
 
         title = f"{self.title} (estimator: {self.estimator})"
         return answer_html(

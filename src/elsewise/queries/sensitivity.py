@@ -23,7 +23,6 @@ from elsewise.errors import InputError, check_known
 from elsewise.graphs.hidden_causes import directed_part
 from elsewise.mechanisms import LinearGaussian
 from elsewise.networks.basis import plain_basis, smooth_basis
-from elsewise.networks.least_squares import residuals, with_intercept
 from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.average_effect import effect
 from elsewise.queries.intervals import COLUMNS
@@ -31,6 +30,7 @@ from elsewise.queries.outcomes import Outcomes
 from elsewise.scm.engine.interventions import Do, sole_code
 from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.scm.scm import SCM
+from elsewise.stats.least_squares import residuals, with_intercept
 
 _POINTS, _MAX_STRENGTH = 21, 0.95
 _MAX_ROWS = 20_000
@@ -91,7 +91,7 @@ class Sensitivity(Answer):
         >>> answer = ew.sensitivity(model, patients, "pressure", {"dose": 6}, {"dose": 5})
         >>> answer.plot().savefig("sensitivity.png")
         """
-        from elsewise.views.answers import draw_sensitivity
+        from elsewise.display.answers import draw_sensitivity
 
         return draw_sensitivity(self.title, self.table, self.level, self.covariates["strength"])
 
@@ -104,7 +104,7 @@ class Sensitivity(Answer):
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        from elsewise.views.answers import answer_html
+        from elsewise.display.answers import answer_html
 
         more = {"Beside a hidden cause as strong as each covariate": self.covariates}
         return answer_html(f"{self.title}. {self._verdict()}", self.table, self.plot(), more)

@@ -20,8 +20,8 @@ from elsewise.data.rebuilding import rebuilt
 from elsewise.errors import InputError, listing
 from elsewise.mechanisms import Function, Mechanism
 from elsewise.networks.basis import plain_basis, smooth_basis
-from elsewise.networks.least_squares import residuals, with_intercept
 from elsewise.scm.engine.interventions import DrawnFrom, Interventions, sole_code
+from elsewise.stats.least_squares import residuals, with_intercept
 
 # A needless cause costs a little precision, and a missed one biases, so this is lenient.
 _SIGNIFICANCE = 0.01

@@ -25,10 +25,10 @@ from elsewise.mechanisms.base import drawing_from
 from elsewise.mechanisms.fitting import refit_mechanism
 from elsewise.mechanisms.variants import Assessment, Variants, varied
 from elsewise.networks.basis import plain_basis, smooth_basis
-from elsewise.networks.least_squares import residuals, with_intercept
 from elsewise.randomness import torch_generator
 from elsewise.scm.control_function import ControlFunction, LatentScale
 from elsewise.scm.engine.copula import Copula
+from elsewise.stats.least_squares import residuals, with_intercept
 
 Basis = Callable[[Mapping[str, Kind], Parents, int], Tensor]
 

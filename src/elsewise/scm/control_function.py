@@ -19,8 +19,8 @@ import torch
 from torch import Generator, Tensor
 
 from elsewise.data.kinds import Kind
-from elsewise.networks.least_squares import least_squares, residuals
-from elsewise.networks.transforms import normal_log_density, normal_log_mass, truncated_normal
+from elsewise.stats.least_squares import least_squares, residuals
+from elsewise.stats.transforms import normal_log_density, normal_log_mass, truncated_normal
 
 _PROBIT_ROUNDS, _FAR = 12, 12.0
 

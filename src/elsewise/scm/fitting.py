@@ -29,9 +29,9 @@ from elsewise.diagnostics import (
 from elsewise.errors import InputError, check_known, listing
 from elsewise.graphs.order import causal_order
 from elsewise.mechanisms import Mechanism
-from elsewise.mechanisms.array.base import ArrayMechanism
 from elsewise.mechanisms.defaults import default_mechanism
 from elsewise.mechanisms.fitting import built, can_refit, fit_mechanism, refit_mechanism
+from elsewise.mechanisms.image.base import ArrayMechanism
 from elsewise.mechanisms.registry import is_built_in
 from elsewise.mechanisms.scalar.corrected import MAX_ROWS_AT_ONCE
 from elsewise.mechanisms.settings import constructor_settings, to_json

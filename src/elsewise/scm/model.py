@@ -280,7 +280,7 @@ class CausalModel:
         return f": their noises correlate at {copula.correlation[places[0]][places[1]]:.2f}"
 
     def _repr_html_(self) -> str | None:
-        from elsewise.views.models import model_html
+        from elsewise.display.models import model_html
 
         if self._state is None:
             return None

@@ -5,7 +5,7 @@ import math
 import pandas as pd
 
 from elsewise.mechanisms import FlowMatching, Mechanism
-from elsewise.mechanisms.array.base import ArrayMechanism
+from elsewise.mechanisms.image.base import ArrayMechanism
 from elsewise.scm.state import ModelState
 
 

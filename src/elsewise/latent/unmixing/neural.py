@@ -11,7 +11,7 @@ from elsewise.errors import InputError
 from elsewise.latent.experiments import Experiments
 from elsewise.latent.unmixing.encoder import ENCODER_WIDTH, MAX_LINEAR_DIMENSIONS, Encoder
 from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recovery
-from elsewise.mechanisms.array.predictor import training_steps
+from elsewise.mechanisms.image.predictor import training_steps
 from elsewise.networks.encoders import ArrayEncoder, hidden_matrices
 from elsewise.randomness import building_layers, torch_generator
 from elsewise.training.budget import Budget

@@ -8,13 +8,13 @@ from torch import Generator, Tensor
 
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents
-from elsewise.mechanisms.array import autoencoder as current
-from elsewise.mechanisms.array.base import normal_like
+from elsewise.mechanisms.image import autoencoder as current
+from elsewise.mechanisms.image.base import normal_like
 from elsewise.mechanisms.legacy.base import FirstArrayMechanism
 from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import embedder, network_maker
 from elsewise.networks.encoders import ArrayEncoder, perceptron
-from elsewise.networks.transforms import normal_log_density
+from elsewise.stats.transforms import normal_log_density
 
 _DECODER_SPREAD = 0.5
 

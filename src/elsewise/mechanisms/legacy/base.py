@@ -7,9 +7,9 @@ from torch import Tensor
 
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents
-from elsewise.mechanisms.array.achieved_edits import AchievedEdit
-from elsewise.mechanisms.array.base import ArrayMechanism
 from elsewise.mechanisms.base import Mechanism
+from elsewise.mechanisms.image.achieved_edits import AchievedEdit
+from elsewise.mechanisms.image.base import ArrayMechanism
 from elsewise.mechanisms.legacy.conditioning import ConditionalScaling
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from elsewise.data.kinds import Kind, Vector
 from elsewise.networks.encoders import ArrayScaling
-from elsewise.networks.least_squares import with_intercept
+from elsewise.stats.least_squares import with_intercept
 
 
 def _centred_axis(images: Tensor, axis: int) -> Tensor:

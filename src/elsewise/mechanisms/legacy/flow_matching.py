@@ -9,13 +9,13 @@ from torch import Generator, Tensor
 
 from elsewise.data.kinds import Image, Kind
 from elsewise.data.rows import Parents
-from elsewise.mechanisms.array import flow_matching as current
+from elsewise.mechanisms.image import flow_matching as current
 from elsewise.mechanisms.legacy.base import FirstArrayMechanism
 from elsewise.mechanisms.legacy.editor import Editor
 from elsewise.mechanisms.legacy.landmarks import Landmarks
 from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import UNet, embedder, network_maker
-from elsewise.networks.transforms import normal_log_density
+from elsewise.stats.transforms import normal_log_density
 
 _FREQUENCIES = (0.5, 1.0, 2.0, 4.0)
 _LARGEST_EXACT_TRACE = 8

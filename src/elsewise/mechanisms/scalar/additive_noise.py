@@ -12,7 +12,7 @@ from elsewise.data.rows import Parents, Rows
 from elsewise.errors import InputError
 from elsewise.mechanisms.base import Mechanism
 from elsewise.networks.features import ParentFeatures, plain_columns
-from elsewise.networks.transforms import NormalisingSpline, normal_log_density
+from elsewise.stats.transforms import NormalisingSpline, normal_log_density
 
 _FOLDS = 5
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from elsewise.networks.least_squares import with_intercept
+from elsewise.stats.least_squares import with_intercept
 
 Moments = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From an offset in each row, to the expected value there and its variance."""

@@ -18,7 +18,7 @@ from elsewise.mechanisms.registry import register
 from elsewise.mechanisms.scalar.corrected import MAX_ROWS_AT_ONCE, CorrectedMechanism
 from elsewise.mechanisms.scalar.discrete_fit import DiscreteFit
 from elsewise.mechanisms.variants import Assessment, Numbers
-from elsewise.networks.transforms import normal_log_mass, normal_nodes, truncated_normal
+from elsewise.stats.transforms import normal_log_mass, normal_nodes, truncated_normal
 
 _FAR, _NUDGE = 1e6, 1e-6
 _MAX_INTERACTING = 8

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from elsewise.data.kinds import Kind
-from elsewise.networks.least_squares import least_squares, with_intercept
-from elsewise.networks.transforms import Link
+from elsewise.stats.least_squares import least_squares, with_intercept
+from elsewise.stats.transforms import Link
 from elsewise.training.stage import clearly_lower
 
 _ROWS, _MAX_BENT_INPUTS = 10_000, 8

@@ -10,10 +10,10 @@ from scipy.optimize import nnls
 from torch import Generator, Tensor, nn
 
 from elsewise.mechanisms.variants import balanced
-from elsewise.networks.gaussian_process import GaussianProcess
-from elsewise.networks.product_terms import ProductTerms
 from elsewise.networks.regression import RegressionNetwork
-from elsewise.networks.ridge import Levels, Line, Ridge
+from elsewise.stats.gaussian_process import GaussianProcess
+from elsewise.stats.mars import ProductTerms
+from elsewise.stats.ridge import Levels, Line, Ridge
 from elsewise.training.stage import clearly_lower
 
 Form = RegressionNetwork | ProductTerms | GaussianProcess

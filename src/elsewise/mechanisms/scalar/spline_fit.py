@@ -17,8 +17,8 @@ from elsewise.mechanisms.scalar.link_choice import censored_ends, choose_link
 from elsewise.mechanisms.scalar.location_scale import Targets, Tick
 from elsewise.mechanisms.scalar.mean import Blend, Regression
 from elsewise.mechanisms.variants import Assessment, as_variants
-from elsewise.networks.least_squares import with_intercept
-from elsewise.networks.ridge import Levels
+from elsewise.stats.least_squares import with_intercept
+from elsewise.stats.ridge import Levels
 from elsewise.training.budget import Budget
 
 if TYPE_CHECKING:

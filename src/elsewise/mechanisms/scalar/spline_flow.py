@@ -15,8 +15,8 @@ from elsewise.mechanisms.scalar.location_scale import LocationScale
 from elsewise.mechanisms.scalar.mean import Mean
 from elsewise.mechanisms.scalar.spline_fit import SplineFit
 from elsewise.mechanisms.variants import Assessment, Numbers
-from elsewise.networks import transforms
-from elsewise.networks.least_squares import with_intercept
+from elsewise.stats import transforms
+from elsewise.stats.least_squares import with_intercept
 from elsewise.training.budget import Budget
 from elsewise.training.stage import Stage
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from elsewise.diagnostics import WeakEditWarning, warn
-from elsewise.mechanisms.array.achieved_edits import AchievedEdit
-from elsewise.mechanisms.array.base import ArrayMechanism
+from elsewise.mechanisms.image.achieved_edits import AchievedEdit
+from elsewise.mechanisms.image.base import ArrayMechanism
 from elsewise.scm.engine.worlds import Individuals, World
 
 

@@ -1,0 +1,1 @@
+"""Generators of problems with known answers, for the benchmarks and the tests."""

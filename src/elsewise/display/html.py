@@ -1,0 +1,52 @@
+"""Self-contained HTML, in which users' text stays text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from elsewise.display.style import data_url
+
+
+class Displayable(Protocol):
+    """Whatever shows in a notebook can also be part of a page."""
+
+    def _repr_html_(self) -> str: ...
+
+
+@dataclass
+class Section:
+    title: str
+    text: str = ""
+    figures: Sequence[Figure] = ()
+    table: pd.DataFrame | None = None
+    points: Sequence[str] = ()
+    alerts: Sequence[str] = ()
+
+    def _repr_html_(self) -> str:
+        return _TEMPLATES.get_template("section.html").render(section=self)
+
+
+def fragment_html(parts: Iterable[Displayable]) -> str:
+    """For a notebook, or for the body of a page."""
+    return "".join(part._repr_html_() for part in parts)
+
+
+def page_html(title: str, lead: str, parts: Iterable[Displayable]) -> str:
+    template = _TEMPLATES.get_template("page.html")
+    return template.render(title=title, lead=lead, body=fragment_html(parts))
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    if pd.isna(value):
+        return ""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("elsewise.display"), autoescape=True)
+_TEMPLATES.filters.update(data_url=data_url, cell=_cell)

@@ -1,1 +1,0 @@
-"""What every display is made of: figures, grids of images and sections of HTML."""
