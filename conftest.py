@@ -24,4 +24,6 @@ def example_names():
 def docstring_example(request):
     if isinstance(request.node, pytest.DoctestItem):
         request.node.dtest.globs.update(request.getfixturevalue("example_names"))
+        # A class in an example is a user's, wherever the docstring stands.
+        request.node.dtest.globs["__name__"] = "__main__"
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))

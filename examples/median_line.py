@@ -22,7 +22,7 @@ class MedianLine(Mechanism):
         self.register_buffer("intercept", torch.zeros((), dtype=torch.float64))
         self.register_buffer("scale", torch.ones((), dtype=torch.float64))
 
-    def start(self, train, held_out, deadline):
+    def start(self, train, held_out, budget):
         rows = train + held_out
         self.features.start(rows)
         line = QuantileRegressor(alpha=self.settings["penalty"])

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 from helpers import bars, chain_frame, linear, mixed_frame
-from released_mechanism import Slope
 from saved_examples import answers, blobs
+from user_mechanisms import Slope
 
 import elsewise as ew
 from elsewise.io.model_file import FORMAT_VERSION

@@ -31,6 +31,16 @@ def numpy_generator(seed: int, *labels: object) -> np.random.Generator:
     return np.random.default_rng(derived_seed(seed, *labels))
 
 
+def random_subset(total: int, count: int, seed: int = 0) -> np.ndarray:
+    """At most `count` of the positions below `total`, in order.
+
+    Never every k-th row or the first few: tables are often sorted, or repeat a design.
+    """
+    if total <= count:
+        return np.arange(total)
+    return np.sort(numpy_generator(seed, "subset").choice(total, count, replace=False))
+
+
 def torch_generator(seed: int, *labels: object) -> "torch.Generator":
     """It draws on the CPU, so that a seed means the same on every device."""
     import torch

@@ -16,10 +16,10 @@ from elsewise.data.rows import Parents, as_tensor, take
 from elsewise.diagnostics import recording
 from elsewise.errors import InputError, check_known
 from elsewise.loading import load
-from elsewise.mechanisms.base import Mechanism, drawing_from
+from elsewise.mechanisms.base import Mechanism, is_built_in
 from elsewise.mechanisms.linear import LinearGaussian
-from elsewise.mechanisms.registry import is_built_in, registration_of
-from elsewise.randomness import numpy_generator, torch_generator
+from elsewise.mechanisms.registry import registration_of
+from elsewise.randomness import as_global, numpy_generator, torch_generator
 from elsewise.scm.scm import SCM
 
 __all__ = ["check_mechanism"]
@@ -92,8 +92,8 @@ class _Trial:
 
     @torch.no_grad()
     def call(self, method: str, *arguments: object, purpose: str = "") -> Tensor:
-        generator = torch_generator(self.seed, method, purpose)
-        return drawing_from(generator, getattr(self.mechanism, method), *arguments)
+        with as_global(torch_generator(self.seed, method, purpose)):
+            return getattr(self.mechanism, method)(*arguments)
 
     def noise(self) -> Tensor:
         return self.call("abduct", self.value, self.parents)
@@ -145,7 +145,7 @@ def _independent_rows(trial: _Trial) -> bool:
 
 
 def _repeatable(trial: _Trial) -> bool:
-    """Only the noise may be random, and it must come from `generator` or PyTorch's global one."""
+    """Only the noise may be random, and it must come from PyTorch's global generator."""
     first, second = (trial.call("sample_noise", len(trial.value)) for _ in range(2))
     values = [trial.call("generate", first, trial.parents, purpose=name) for name in "ab"]
     is_seeded = torch.equal(first, second) and torch.equal(trial.noise(), trial.noise())

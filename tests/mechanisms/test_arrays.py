@@ -9,8 +9,7 @@ from scipy import stats
 
 import elsewise as ew
 from elsewise.data.kinds import Image, Real, Vector
-from elsewise.mechanisms import CouplingFlow, FlowMatching
-from elsewise.mechanisms.base import Rows
+from elsewise.mechanisms import CouplingFlow, FlowMatching, Rows
 from elsewise.mechanisms.image.distillation import Distillation
 from elsewise.mechanisms.image.flow_trials import FlowTrials
 from elsewise.mechanisms.image.predictor import Predictor

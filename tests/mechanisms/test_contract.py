@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from released_mechanism import Slope, TrainedSlope
 from scipy import stats
 from sklearn.ensemble import RandomForestRegressor
+from user_mechanisms import Slope, TrainedSlope
 
 import elsewise as ew
 from elsewise import mechanisms
@@ -65,9 +65,9 @@ def test_an_array_mechanism_keeps_the_contract_on_colour_images(cls):
     assert check_mechanism(cls(), data) is None
 
 
-def keeps_a_plain_attribute(self, train, held_out, deadline):
+def keeps_a_plain_attribute(self, train, held_out, budget):
     self.settings["gain"] = 3.0
-    Slope.start(self, train, held_out, deadline)
+    Slope.start(self, train, held_out, budget)
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,13 @@ import pytest
 import safetensors
 import torch
 from helpers import chain_frame, linear
-from released_mechanism import Slope, TrainedSlope
 from scipy import stats
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
+from user_mechanisms import Slope, TrainedSlope
 
 import elsewise as ew
 from elsewise.diagnostics import FileWarning
@@ -43,13 +43,13 @@ def slope_of(model):
     return model.counterfactual(CASE, {"x": 1})["m"].item()
 
 
-def test_a_subclass_from_the_first_release_uses_every_hook_and_repeats():
+def test_a_subclass_uses_every_hook_and_repeats():
     model, again = (
         fitted(TrainedSlope(), 2000, time_limit=600),
         fitted(TrainedSlope(), 2000, time_limit=600),
     )
     assert slope_of(model) == pytest.approx(1, abs=0.1)
-    assert model.mechanisms["m"].calls == ["start", "prepare", "conclude", "finish", "carry"]
+    assert model.mechanisms["m"].calls == ["start", "prepare", "conclude", "finish", "edit"]
     np.testing.assert_array_equal(model.sample(5)["m"], again.sample(5)["m"])
 
 
@@ -103,7 +103,7 @@ def test_a_file_names_no_module_and_asks_for_the_import(path, monkeypatch):
     before = dict(registry._classes)
     fitted(register("lab.Slope")(type("Registered", (Slope,), {}))()).save(path)
     with safetensors.safe_open(path, "np") as file:
-        assert "released_mechanism" not in json.dumps(file.metadata())
+        assert "user_mechanisms" not in json.dumps(file.metadata())
     monkeypatch.setattr(registry, "_classes", before)
     with pytest.raises(ew.InputError, match="import the module that registers 'lab.Slope'"):
         ew.load(path)

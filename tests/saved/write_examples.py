@@ -13,8 +13,8 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from released_mechanism import Slope  # noqa: E402
 from saved_examples import answers, batches, blobs, every_kind, swellings  # noqa: E402
+from user_mechanisms import Slope  # noqa: E402
 
 import elsewise as ew  # noqa: E402
 from elsewise.io.model_file import FORMAT_VERSION  # noqa: E402

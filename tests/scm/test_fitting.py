@@ -14,8 +14,7 @@ from lightning_fabric.plugins import MixedPrecision
 from saved_examples import every_kind
 
 import elsewise as ew
-from elsewise.mechanisms import FlowMatching, GumbelMax, LinearGaussian
-from elsewise.mechanisms.base import Rows, Stage
+from elsewise.mechanisms import FlowMatching, GumbelMax, LinearGaussian, Rows, Stage
 from elsewise.training.budget import Budget
 from elsewise.training.distributed import Workers
 from elsewise.training.splits import Splitter

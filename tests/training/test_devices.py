@@ -85,4 +85,5 @@ def test_the_image_mechanism_is_sized_for_the_device_of_its_fit_and_loads_on_any
     image = ew.load(tmp_path / "model", device="cpu").mechanisms["image"]
     assert (image.flow.network.first_width, image.batch_size) == (88, 512)
     narrow = ew.mechanisms.FlowMatching(width=8)
-    assert narrow.for_device(torch.device("cpu"), image.kind).settings["width"] == 8
+    narrow.kind = image.kind
+    assert narrow.for_device(torch.device("cpu")).settings["width"] == 8

@@ -104,7 +104,7 @@ def test_a_slow_import_is_not_charged_to_the_first_stage(fit, clock, monkeypatch
 
         def run(loop, budget, after_step):
             if loop.stage.heavy:
-                raise Started(budget - clock.now)
+                raise Started(budget.end - clock.now)
 
         clock.now = 0
         monkeypatch.setattr(Workers, "fabric", property(imported))

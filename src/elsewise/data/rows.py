@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elsewise.randomness import random_subset
+
 Parents = Mapping[str, Tensor]
 """Name to codes: float64 of shape (n,) for scalars, the user's own layout and range for arrays."""
 
@@ -35,6 +37,7 @@ class Rows:
         generator: What to draw from in learning from these rows. None is PyTorch's global
             generator, which a fit seeds before it calls a user's mechanism.
         groups: Each row's group in the whole data set, as a number, if the fit was given `groups`.
+        seed: Decides which rows `at_most` keeps.
 
     >>> rows = ew.mechanisms.Rows(np.arange(5.0), {"x": np.ones(5)}, np.arange(5))
     >>> rows[3:].value
@@ -47,6 +50,7 @@ class Rows:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     generator: torch.Generator | None = None
     groups: np.ndarray | None = None
+    seed: int = 0
 
     @cached_property
     def value(self) -> Tensor:
@@ -63,8 +67,8 @@ class Rows:
         return as_tensor(self.parent_columns[name][self.positions]).to(self.device)
 
     def at_most(self, count: int) -> "Rows":
-        """An evenly spread subset of no more than `count` rows."""
-        return self[np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)]
+        """A random subset of no more than `count` rows, in their order, and the same each time."""
+        return self[random_subset(len(self), count, self.seed)]
 
     def in_order(self) -> "Rows":
         """The same rows, in the data set's order."""

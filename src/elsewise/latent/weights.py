@@ -3,6 +3,8 @@
 Least squares on the readings would shrink each slope by the share of its cause that is error.
 """
 
+from typing import cast
+
 import numpy as np
 import torch
 
@@ -23,7 +25,7 @@ def take_posterior_weights(
     if structure.working_weights is None:
         return
     for family, fitted in state.fitted.items():
-        if family.name not in names or not isinstance(fitted.replicates[0], LinearGaussian):
+        if family.name not in names or not fitted.replicates[0].is_linear:
             continue
         child, parents = names.index(family.name), [names.index(one) for one in family.parents]
         is_parent = np.isin(np.arange(len(names)), parents)
@@ -33,8 +35,7 @@ def take_posterior_weights(
         if not parents or not np.isfinite(draws).all() or len(rows) < 5:
             continue
         fitted.variants = {}
-        for place, mechanism in enumerate(fitted.replicates):
-            assert isinstance(mechanism, LinearGaussian)
+        for place, mechanism in enumerate(cast(list[LinearGaussian], fitted.replicates)):
             slopes = draws[place % len(draws)] if place else draws.mean(0)
             contrast = np.eye(len(names))[child]
             contrast[parents] = -slopes

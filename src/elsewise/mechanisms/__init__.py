@@ -15,10 +15,12 @@ from elsewise.mechanisms.scalar.discrete import CountSteps, GumbelMax, OrderedSt
 from elsewise.mechanisms.scalar.function import Function
 from elsewise.mechanisms.scalar.spline_flow import SplineFlow
 from elsewise.networks.features import ParentFeatures
+from elsewise.training.budget import Budget
 from elsewise.training.stage import Stage
 
 __all__ = [
     "AdditiveNoise",
+    "Budget",
     "ConditionalVAE",
     "CountSteps",
     "CouplingFlow",

@@ -1,6 +1,6 @@
 """The protocol that every mechanism follows."""
 
-import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -8,19 +8,15 @@ import torch
 from torch import Generator, Tensor, nn
 
 from elsewise.data.kinds import Kind
-from elsewise.data.rows import Parents, Rows, as_tensor, take
+from elsewise.data.rows import Parents, Rows
 from elsewise.errors import InputError
 from elsewise.randomness import as_global
 from elsewise.stats.transforms import normal_log_density
+from elsewise.training.budget import Budget
 from elsewise.training.stage import Stage
-
-# Users' mechanisms may import any of these from here.
-__all__ = ["Kind", "Mechanism", "Parents", "Rows", "Stage", "as_tensor", "take"]
 
 Result = TypeVar("Result")
 Likelihood = Callable[..., Tensor]
-
-_RELEASED_NAMES = {"edit_directly": "carry", "can_edit_directly": "can_carry"}
 
 
 class Mechanism(nn.Module):
@@ -30,9 +26,8 @@ class Mechanism(nn.Module):
     three methods: `generate`, `abduct` and `log_prob`. Every other member has a default that
     suits a scalar whose noise is one standard normal. docs/architecture.md works one through.
 
-    Values and parents are tensors of codes (see `Kind`), with one entry a row. A method that
-    draws random numbers may take `generator` and pass it to PyTorch. If it leaves that argument
-    out, PyTorch's global generator is seeded for it.
+    Values and parents are tensors of codes (see `Kind`), with one entry a row. Your methods
+    may leave `generator` out: PyTorch's global generator is seeded for each call.
 
     Args:
         settings: What the subclass's constructor was given. They are saved with the weights.
@@ -56,6 +51,18 @@ class Mechanism(nn.Module):
     density_caveat: ClassVar[str | None] = None
     """What `log_prob` is, where it is not exact."""
 
+    is_written_down: ClassVar[bool] = False
+    """Whether the equation is given, so that it has nothing to learn and no uncertainty."""
+
+    is_linear: ClassVar[bool] = False
+    """Whether it is a `LinearGaussian`, for which straight lines are the right adjustment."""
+
+    computes_on_device: ClassVar[bool] = False
+    """Whether it answers on the model's device, moving tensors from the CPU and back itself."""
+
+    unsaved_attribute: ClassVar[str | None] = None
+    """The fitted attribute that no file can hold, which the user keeps and hands to `load`."""
+
     _constructor_call: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
@@ -68,14 +75,6 @@ class Mechanism(nn.Module):
         super().__init__()
         self.settings = settings
 
-    def __init_subclass__(cls) -> None:
-        """Two members were released under other names. A subclass may write either."""
-        for name, released in _RELEASED_NAMES.items():
-            if released in vars(cls):
-                setattr(cls, name, vars(cls)[released])
-            elif name in vars(cls):
-                setattr(cls, released, vars(cls)[name])
-
     # What a subclass writes.
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
@@ -86,11 +85,11 @@ class Mechanism(nn.Module):
         """
         self.name, self.kind, self.parent_kinds = name, kind, dict(parents)
 
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+    def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         """Fit whatever needs no gradient descent.
 
-        `train` and `held_out` are the rows, split. `deadline` is when its share of a time limit
-        ends, on `time.monotonic`; a fit that ignores it can be repeated exactly.
+        `train` and `held_out` are the rows, split. `budget` is its share of a time limit, which a
+        long loop should ask through `budget.clock()`.
         """
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
@@ -111,11 +110,15 @@ class Mechanism(nn.Module):
 
     def sample_noise(self, count: int, generator: Generator | None = None) -> Tensor:
         """`count` draws of the noise from `generator`."""
-        return torch.randn(count, dtype=torch.float64, generator=generator)
+        return torch.randn(count, *self.kind.shape, dtype=torch.float64, generator=generator)
 
     def noise_log_prob(self, noise: Tensor) -> Tensor:
         """The log density of each row of `noise`."""
         return normal_log_density(noise).reshape(len(noise), -1).sum(1)
+
+    def noise_support(self) -> tuple[float, float, bool]:
+        """The noise's lowest and highest value, and whether it takes only whole numbers."""
+        return -math.inf, math.inf, False
 
     def quantile(
         self, normal: Tensor, parents: Parents, generator: Generator | None = None
@@ -138,6 +141,13 @@ class Mechanism(nn.Module):
         """Whether its fit takes a large share of a time limit."""
         return any(kind.is_array for kind in (self.kind, *self.parent_kinds.values()))
 
+    def for_device(self, device: torch.device) -> "Mechanism":
+        """What a new fit on `device` builds in its place: a copy with open settings filled in.
+
+        This comes before `build`, but `self.kind` is already set.
+        """
+        return self
+
     def check_rows(self, rows: Rows) -> None:
         """Raise `InputError` if it cannot learn from `rows`. This comes before any training."""
 
@@ -149,8 +159,8 @@ class Mechanism(nn.Module):
         """The negative log density of each of `rows`, for a `Stage` to minimise."""
         return -drawing_from(rows.generator, self.log_prob, rows.value, rows.parents)
 
-    def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
-        """Fit what needs the trained networks, given `train`, `held_out` and `deadline`."""
+    def finish(self, train: Rows, held_out: Rows, budget: Budget) -> None:
+        """Fit what needs the trained networks, given `train`, `held_out` and `budget`."""
 
     def refit(self, rows: Rows) -> None:
         """Move a fitted copy to `rows`, a bootstrap resample, to make a member of an ensemble.
@@ -173,8 +183,6 @@ class Mechanism(nn.Module):
     def edit_directly(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
         """What `value`, seen with `parents`, would be with `new_parents`, without its noise."""
         raise NotImplementedError
-
-    can_carry, carry = can_edit_directly, edit_directly
 
     def evidence(self, value: Tensor) -> Likelihood:
         """What `value` tells of missing parents, as a function `(rows, parents)`.
@@ -205,13 +213,18 @@ class Mechanism(nn.Module):
         )
 
 
+def is_built_in(code: type | Callable[..., Any]) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("elsewise.")
+
+
 def drawing_from(
     generator: Generator | None, method: Callable[..., Result], *arguments: Any
 ) -> Result:
-    """Call a mechanism's method so that it draws from `generator`, whether or not it takes one."""
-    if generator is None:
-        return method(*arguments)
-    if "generator" in inspect.signature(method).parameters:
+    """Call a mechanism's method so that it draws from `generator`.
+
+    A user's code may draw from PyTorch's global generator, as dropout and distributions do.
+    """
+    if is_built_in(method):
         return method(*arguments, generator=generator)
     with as_global(generator):
         return method(*arguments)

@@ -9,9 +9,7 @@ from torch import Tensor, nn
 
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Rows
-from elsewise.mechanisms.base import Mechanism
-from elsewise.mechanisms.image.base import ArrayMechanism
-from elsewise.mechanisms.registry import is_built_in
+from elsewise.mechanisms.base import Mechanism, is_built_in
 from elsewise.networks.features import ParentFeatures
 from elsewise.randomness import as_global, building_layers
 from elsewise.training.budget import Budget
@@ -78,7 +76,7 @@ def make_ready(mechanism: Mechanism, device: torch.device) -> None:
     mechanism.eval().zero_grad()
     if device == CPU:
         return
-    if isinstance(mechanism, ArrayMechanism):
+    if mechanism.computes_on_device:
         mechanism.to(device)
         return
     # Any other computes on the CPU, apart from the encoders of its parents.

@@ -13,6 +13,7 @@ from elsewise.mechanisms.variants import Assessment, Numbers, as_variants, balan
 from elsewise.networks.features import ParentFeatures
 from elsewise.stats.least_squares import least_squares, with_intercept
 from elsewise.stats.transforms import normal_log_density, normal_nodes
+from elsewise.training.budget import Budget
 
 
 @register("LinearGaussian")
@@ -29,6 +30,7 @@ class LinearGaussian(Mechanism):
 
     kinds = ("real", "vector", "image", "volume")
     is_heavy = False
+    is_linear = True
     weights: Tensor
     intercept: Tensor
     scale: Tensor
@@ -45,7 +47,7 @@ class LinearGaussian(Mechanism):
         self.register_buffer("intercept", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("scale", torch.ones(size, dtype=torch.float64))
 
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+    def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         self.features.start(train + held_out)
         self.refit(train + held_out)
 
@@ -81,9 +83,6 @@ class LinearGaussian(Mechanism):
         noise, weights = normal_nodes(401)
         parts = (part[:, None] + self.scale * noise for part in mean.split(1000))
         return torch.cat([numbers(values.flatten()).view_as(values) @ weights for values in parts])
-
-    def sample_noise(self, count: int, generator: Generator | None = None) -> Tensor:
-        return torch.randn(count, *self.kind.shape, dtype=torch.float64, generator=generator)
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
         value = self._mean(parents, len(noise)) + self.scale.view(self.kind.shape) * noise

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from torch import Tensor
 
 from elsewise.errors import InputError, check_count
-from elsewise.mechanisms.base import Mechanism
+from elsewise.mechanisms.base import Mechanism, is_built_in
 
 MechanismClass = TypeVar("MechanismClass", bound=type[Mechanism])
 Weights = dict[str, Tensor]
@@ -85,10 +85,6 @@ def migrated(
     for earlier in range(version, current.version):
         settings, weights = cls.migrate(earlier, dict(settings), dict(weights))
     return settings, weights
-
-
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("elsewise.")
 
 
 def _full_name(cls: type) -> str:

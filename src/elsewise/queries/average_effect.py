@@ -17,7 +17,6 @@ from elsewise.diagnostics import (
 )
 from elsewise.errors import InputError, check_known
 from elsewise.io.graphs import GraphLike
-from elsewise.mechanisms import Function
 from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.expectations import expected_outcomes
 from elsewise.queries.intervals import Target
@@ -135,7 +134,7 @@ def effect(
     try:
         if paths is not None:
             raise NoStudy("the question is about some paths only")
-        if estimator != "doubly-robust" and isinstance(model.mechanisms[outcome], Function):
+        if estimator != "doubly-robust" and model.mechanisms[outcome].is_written_down:
             raise NoStudy(f"the mechanism of {outcome!r} is written down")
         sides = model.parse_do(do, data.index), model.parse_do(versus, data.index)
         study = Study(Design.of(model, data, outcome, sides, by), model, data, outcome, by)

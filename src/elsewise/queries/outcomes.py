@@ -13,7 +13,6 @@ from elsewise.diagnostics import UncertaintyWarning, warn
 from elsewise.errors import InputError, check_count, check_known, check_level, listing
 from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.io.graphs import GraphLike
-from elsewise.mechanisms import Function
 from elsewise.queries.intervals import Intervals
 from elsewise.scm.engine.batch import Batch, array_values
 from elsewise.scm.engine.interventions import Do
@@ -130,7 +129,7 @@ class Outcomes:
             family.name: None
             for family, fitted in self.state.fitted.items()
             if family.name in used and fitted.rows_used and len(fitted.replicates) == 1
-            if not isinstance(fitted.replicates[0], Function) and not self.state.is_mixture
+            if not fitted.replicates[0].is_written_down and not self.state.is_mixture
         }
         if certain:
             message = (

@@ -21,7 +21,6 @@ from elsewise.data.dataset import Data, Dataset
 from elsewise.data.kinds import Real
 from elsewise.errors import InputError, check_known
 from elsewise.graphs.hidden_causes import directed_part
-from elsewise.mechanisms import LinearGaussian
 from elsewise.networks.basis import plain_basis, smooth_basis
 from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.average_effect import effect
@@ -166,7 +165,7 @@ def sensitivity(
         model = SCM(directed_part(model.state.graphs[0]), fresh).fit(
             data, seed=seed, groups=model.state.groups
         )
-    is_linear = isinstance(model.mechanisms[outcome], LinearGaussian)
+    is_linear = model.mechanisms[outcome].is_linear
     options: dict[str, Any] = {"event": event, "level": level, "seed": seed}
     found = effect(
         model, data, outcome, do, versus, estimator="model" if is_linear else "auto", **options

@@ -18,7 +18,7 @@ from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Kind, plain_labels
 from elsewise.data.rebuilding import rebuilt
 from elsewise.errors import InputError, listing
-from elsewise.mechanisms import Function, Mechanism
+from elsewise.mechanisms import Mechanism
 from elsewise.networks.basis import plain_basis, smooth_basis
 from elsewise.scm.engine.interventions import DrawnFrom, Interventions, sole_code
 from elsewise.stats.least_squares import residuals, with_intercept
@@ -105,7 +105,7 @@ def with_conditions(
     for graph, twin in extended.items():
         twin.add_node(conditions.name)
         for name in graph:
-            if isinstance(chosen.get(name), Function):
+            if name in chosen and chosen[name].is_written_down:
                 continue
             if (key := (name, frozenset(graph.pred[name]))) not in differs:
                 differs[key] = _FamilyRows(data, name, sorted(key[1]), codes).differs()

@@ -20,7 +20,7 @@ from elsewise.diagnostics import IdentificationWarning, UncertaintyWarning, warn
 from elsewise.errors import InputError, listing
 from elsewise.graphs.hidden_causes import confounding
 from elsewise.graphs.order import causal_order
-from elsewise.mechanisms import Function, LinearGaussian, Mechanism, OrderedSteps
+from elsewise.mechanisms import Mechanism, OrderedSteps
 from elsewise.mechanisms.base import drawing_from
 from elsewise.mechanisms.fitting import refit_mechanism
 from elsewise.mechanisms.variants import Assessment, Variants, varied
@@ -88,10 +88,7 @@ class Confounding:
                 f"{problem} its categories have no order for that cause to move it along. Give "
                 "them one with ew.Ordinal, or compare two of them."
             )
-        has_other_noise = (
-            type(chosen).sample_noise is not Mechanism.sample_noise if chosen is not None else False
-        )
-        if isinstance(chosen, Function) or (has_other_noise and type(chosen) is not LinearGaussian):
+        if chosen is not None and type(chosen).sample_noise is not Mechanism.sample_noise:
             raise InputError(
                 f"{problem} the noise of {type(chosen).__name__} is not one fitted standard "
                 "normal. Use the default mechanism for it."
@@ -106,8 +103,7 @@ class Confounding:
         earlier = self._earlier(name)
         needed = {one for other in earlier for one in (other, *self.graph.pred[other])}
         rows = rows[~np.isnan([self.codes[one][rows.positions] for one in needed]).any(0)]
-        is_linear = isinstance(mechanism, LinearGaussian)
-        basis = plain_basis if is_linear else smooth_basis
+        basis = plain_basis if mechanism.is_linear else smooth_basis
         parents = {parent: self.kinds[parent] for parent in rows.parent_columns}
         curves = with_intercept(basis(parents, rows.parents, len(rows)))
         controls = self._controls(name, partners, rows, self.mechanisms, _NOISE_DRAWS)

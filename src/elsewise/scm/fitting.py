@@ -29,10 +29,9 @@ from elsewise.diagnostics import (
 from elsewise.errors import InputError, check_known, listing
 from elsewise.graphs.order import causal_order
 from elsewise.mechanisms import Mechanism
+from elsewise.mechanisms.base import is_built_in
 from elsewise.mechanisms.defaults import default_mechanism
 from elsewise.mechanisms.fitting import built, can_refit, fit_mechanism, refit_mechanism
-from elsewise.mechanisms.image.base import ArrayMechanism
-from elsewise.mechanisms.registry import is_built_in
 from elsewise.mechanisms.scalar.corrected import MAX_ROWS_AT_ONCE
 from elsewise.mechanisms.settings import constructor_settings, to_json
 from elsewise.mechanisms.variants import Assessable, Assessment, varied
@@ -96,10 +95,15 @@ def built_for(
     device: torch.device = CPU,
 ) -> Mechanism:
     kind, parents = kinds[family.name], {name: kinds[name] for name in family.parents}
-    template = default_mechanism(kind) if template is None else template
-    if isinstance(template, ArrayMechanism):
-        template = template.for_device(device, kind)
-    return built(template, family.name, kind, parents, torch_generator(seed, family, "build"))
+    template = default_mechanism(kind) if template is None else copy.copy(template)
+    template.kind = kind
+    return built(
+        template.for_device(device),
+        family.name,
+        kind,
+        parents,
+        torch_generator(seed, family, "build"),
+    )
 
 
 @sharing_cores()
@@ -149,8 +153,9 @@ class _Fit:
         codes = {name: kind.encode(name, data[name]) for name, kind in kinds.items()}
         self.splitter = Splitter(data, options.groups, options.seed)
         self.rows = _usable_rows(data, codes, plans)
-        if options.groups is not None:
-            for rows in self.rows.values():
+        for rows in self.rows.values():
+            rows.seed = options.seed
+            if options.groups is not None:
                 rows.groups = self.splitter.group
         self.keys = unit_keys(data, kinds, options.groups)
         self.assessments: dict[Family, Assessment | None] = {}

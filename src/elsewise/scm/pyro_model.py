@@ -13,7 +13,7 @@ from torch import Tensor
 
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents
-from elsewise.mechanisms import Function, Mechanism
+from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import drawing_from
 from elsewise.randomness import torch_generator
 from elsewise.scm.engine.worlds import Equations
@@ -80,9 +80,8 @@ class _Noise(TorchDistribution):
 
     @constraints.dependent_property(is_discrete=False)
     def support(self) -> Any:
-        if isinstance(self.mechanism, Function):
-            return _range(*self.mechanism.noise.support(), self.mechanism.noise.is_discrete)
-        return constraints.independent(constraints.real, len(self.event_shape))
+        each = _range(*self.mechanism.noise_support())
+        return constraints.independent(each, len(self.event_shape)) if self.event_shape else each
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "_Noise":
         return _Noise(self.mechanism, batch_shape)

@@ -12,12 +12,11 @@ from elsewise.diagnostics import FileWarning, diagnostics_from_json, diagnostics
 from elsewise.errors import InputError, check_known, listing
 from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs
 from elsewise.io.model_file import Saved
-from elsewise.mechanisms import AdditiveNoise, Mechanism
+from elsewise.mechanisms.base import Mechanism, is_built_in
 from elsewise.mechanisms.fitting import built, make_ready
 from elsewise.mechanisms.registry import (
     Registration,
     Weights,
-    is_built_in,
     migrated,
     registered_class,
     registration_of,
@@ -192,7 +191,7 @@ def _template(entry: Entry, weights: Weights, given: Mechanism | None) -> tuple[
     if given is None:
         return constructed(cls, settings), weights
     actual = constructor_settings(given)
-    if hasattr(given, "for_device"):
+    if cls.for_device is not Mechanism.for_device:
         # The device of the fit decided what was left open.
         actual |= {name: settings.get(name) for name in actual if actual[name] is None}
         given = constructed(cls, actual)
@@ -240,7 +239,9 @@ def _is_saved_version(entry: Entry, mechanism: Mechanism) -> bool:
 def _check_probe(probe: Probe, replicates: list[Mechanism]) -> None:
     if not probe.is_answered_by(replicates):
         first = replicates[0]
-        what = "the fitted regressor" if isinstance(first, AdditiveNoise) else "the same code"
+        what = (
+            f"the fitted {first.unsaved_attribute}" if first.unsaved_attribute else "the same code"
+        )
         raise InputError(
             f"The mechanism for {first.name!r} does not give the answers that it gave when it was "
             f"saved. Give it {what} and settings as then, or fit the model again."
@@ -265,10 +266,10 @@ def _warn_of_unsaved_state(fitted: Fitted, probe: Probe, device: torch.device) -
             f"The mechanism for {first.name!r} keeps some of what it learned outside its "
             "parameters and buffers, so this file will not open. Keep the model with pickle."
         )
-    elif isinstance(first, AdditiveNoise):
+    elif part := first.unsaved_attribute:
         message = (
-            f"The file does not hold the regressor of {first.name!r}. Keep "
-            f"model.mechanisms[{first.name!r}].regressor yourself, and hand it to load."
+            f"The file does not hold the {part} of {first.name!r}. Keep "
+            f"model.mechanisms[{first.name!r}].{part} yourself, and hand it to load."
         )
     else:
         return

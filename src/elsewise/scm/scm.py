@@ -13,7 +13,7 @@ from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.graphs.order import causal_order
 from elsewise.graphs.text import graph_text
 from elsewise.io.graphs import GraphLike, as_graph
-from elsewise.mechanisms import Function, Mechanism
+from elsewise.mechanisms import Mechanism
 from elsewise.scm.fitting import (
     MAX_MEMBERS,
     FitOptions,
@@ -47,8 +47,8 @@ class SCM(CausalModel):
         super().__init__()
         self._graph = as_graph(graph)
         self._chosen = checked_choices(mechanisms or {}, self._graph)
-        is_written_down = all(isinstance(self._chosen.get(name), Function) for name in self._graph)
-        if is_written_down and not confounded_pairs(self._graph):
+        written_down = [one for one in self._chosen.values() if one.is_written_down]
+        if len(written_down) == len(self._graph) and not confounded_pairs(self._graph):
             self._state = self._written_down()
 
     @property

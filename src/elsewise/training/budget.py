@@ -4,7 +4,7 @@ import math
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -38,34 +38,34 @@ class StepsTaken:
         return f"StepsTaken({self.by_stage})"
 
 
-class Budget(float):
+@dataclass
+class Budget:
     """The time for one piece of a fit. All pieces write to one record of the steps taken.
 
-    As a number it is the moment on `time.monotonic` at which that time ends, which is how users'
-    mechanisms read it. A budget that repeats an earlier fit never ends, and its clocks tick at the
-    steps where the earlier ones did.
+    Args:
+        end: The moment on `time.monotonic` at which that time ends.
+        name: The piece's path, under which its steps are recorded.
+        record: The steps taken in this fit.
+        repeated: The record of an earlier fit to repeat. The time then never ends, and clocks
+            tick at the steps where the earlier ones did.
+
+    >>> ew.mechanisms.Budget().clock().has_run_out()
+    False
     """
 
-    name: str
-    record: StepsTaken
-    repeated: StepsTaken | None
+    end: float = math.inf
+    name: str = ""
+    record: StepsTaken = field(default_factory=StepsTaken)
+    repeated: StepsTaken | None = None
 
-    def __new__(
-        cls,
-        end: float = math.inf,
-        name: str = "",
-        record: StepsTaken | None = None,
-        repeated: StepsTaken | None = None,
-    ) -> "Budget":
-        budget = super().__new__(cls, end)
-        budget.name, budget.repeated = name, repeated
-        budget.record = record or StepsTaken(is_timed=math.isfinite(end))
-        return budget
+    def __post_init__(self) -> None:
+        self.record.is_timed |= math.isfinite(self.end)
 
     @classmethod
     def starting_now(
         cls, time_limit: float | None = None, steps: int | StepsTaken | None = None
     ) -> "Budget":
+        """For a whole fit that was given `time_limit` and `steps`."""
         if isinstance(steps, StepsTaken):
             if time_limit is not None:
                 raise InputError("steps= repeats an earlier fit here, so leave time_limit out.")
@@ -87,25 +87,21 @@ class Budget(float):
             budget.record.steps = int(steps)
         return budget
 
-    @classmethod
-    def until(cls, end: float) -> "Budget":
-        """A user's mechanism may hand a plain number on to the class that it extends."""
-        return end if isinstance(end, Budget) else cls(end)
-
     @property
     def is_timed(self) -> bool:
+        """Whether the fit has a time limit, or repeats one that had."""
         return self.record.is_timed
 
     def part(self, name: str = "", share: float = 1.0, reserve: float = 0.0) -> "Budget":
-        """The first `share` of the time left, less up to `reserve` seconds for what follows."""
+        """For the piece `name`: the first `share` of the time left, less `reserve` seconds."""
         now = time.monotonic()
-        seconds = (self - now) * share
+        seconds = (self.end - now) * share
         seconds -= min(reserve, _MAX_RESERVED_SHARE * max(seconds, 0))
         path = "/".join(filter(None, (self.name, name)))
         return Budget(now + seconds, path, self.record, self.repeated)
 
     def parts(self, shares: Mapping[str, float]) -> Iterator["Budget"]:
-        """One after another. Time that one leaves unused goes to the later ones."""
+        """One for each name in `shares`. Time that one leaves unused goes to the later ones."""
         left = sum(shares.values())
         for name, share in shares.items():
             yield self.part(name, share / max(left, share))
@@ -113,19 +109,23 @@ class Budget(float):
 
     def time_limit_left(self) -> float | None:
         """For work that is put off, and starts a budget of its own."""
-        return max(self - time.monotonic(), 1e-3) if math.isfinite(self) else None
+        return max(self.end - time.monotonic(), 1e-3) if math.isfinite(self.end) else None
 
     def after_spending(self, seconds: float) -> "Budget":
-        return Budget(self - seconds, self.name, self.record, self.repeated)
+        """What is left for a resumed fit, whose earlier runs took `seconds`."""
+        return replace(self, end=self.end - seconds)
 
     def network_steps(self, usual: int, usual_left: int, steps_left: int | None) -> int:
-        """The most steps for one network. With those after it, it shares the rest of `steps=`."""
+        """The most steps for a network that takes `usual` steps by default.
+
+        With those after it, which together take `usual_left`, it shares `steps_left` of `steps=`.
+        """
         if steps_left is not None:
             return max(1, round(usual * steps_left / usual_left))
         return usual * _STEP_FACTOR_WITH_TIME_LIMIT if self.is_timed else usual
 
     def clock(self, ticks: int = 1) -> "Clock":
-        """For one loop. Each loop needs a part with a name of its own."""
+        """For one loop, with its time in so many `ticks`. Each loop needs a part of its own."""
         return Clock(self, ticks)
 
 
@@ -144,10 +144,10 @@ class Clock:
         budget = self._budget
         if budget.repeated is not None:
             return bisect_right(budget.repeated.ticks.get(budget.name, []), step) / self._ticks
-        if math.isinf(budget):
+        if math.isinf(budget.end):
             return 0.0
         now = time.monotonic()
-        spent = 1.0 if now >= budget else (now - self._started) / (budget - self._started)
+        spent = 1.0 if now >= budget.end else (now - self._started) / (budget.end - self._started)
         due = agreed(self._earlier_ticks + int(spent * (self._ticks - self._earlier_ticks)))
         if due:
             fallen = budget.record.ticks.setdefault(budget.name, [])

@@ -30,8 +30,8 @@ class Stage:
         must_prove: Undo the stage unless it clearly lowers the held-out loss.
         criterion: What to judge held-out rows by, if not `loss`.
         prepare: Makes the rows to train on and to hold out, from the real ones. It is also given
-            the steps, the stage's deadline, and the context for fast arithmetic.
-        conclude: Sets what later stages need, from held-out rows and before a deadline.
+            the steps, the stage's `Budget`, and the context for fast arithmetic.
+        conclude: Sets what later stages need, from held-out rows and within a `Budget`.
         name: What `steps_taken` calls it.
         only_if: Asked when the stage's turn comes. If it says no, the stage is skipped and its
             time and steps go to the later ones. Several processes follow the first one's answer.

@@ -16,6 +16,7 @@ from elsewise.mechanisms.registry import register
 from elsewise.networks.features import ParentFeatures, plain_columns
 from elsewise.stats.least_squares import least_squares, with_intercept
 from elsewise.stats.transforms import normal_log_density
+from elsewise.training.budget import Budget
 
 _MAX_ROWS, _VALUES_AT_ONCE, _VALUES_FOR_FACTORS = 50_000, 2**23, 2**21
 _SWEEPS, _FACTORS = 8, 16
@@ -73,7 +74,7 @@ class NegativeBinomial(Mechanism):
         if not rows.at_most(1000).value.any():
             raise InputError(f"{self.name!r} is zero throughout. Leave it out of the graph.")
 
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+    def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         rows = (train + held_out).in_order().at_most(_MAX_ROWS)
         self.features.start(rows)
         self.refit(rows)

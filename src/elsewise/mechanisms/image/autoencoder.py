@@ -51,9 +51,9 @@ class ConditionalVAE(ArrayMechanism):
         self.decoder = network_maker(self.shape)(0, self.shape[0])
         self.effects = effects_for(kind, self.scaling, self.features, may_deform=False)
 
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
-        super().start(train, held_out, deadline)
-        self.effects.start(train, Budget.until(deadline))
+    def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
+        super().start(train, held_out, budget)
+        self.effects.start(train, budget)
 
     def generator_stages(self, rows: int) -> list[Stage]:
         modules = nn.ModuleList(

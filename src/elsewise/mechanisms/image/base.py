@@ -39,6 +39,7 @@ class ArrayMechanism(Mechanism):
     """
 
     kinds: ClassVar[tuple[str, ...]] = ("image", "vector", "volume")
+    computes_on_device = True
     code_size: int
     residual_size: int
     edit_scores: Tensor
@@ -53,7 +54,7 @@ class ArrayMechanism(Mechanism):
         self.predictor = Predictor(kind, scalars, self.settings.get("encoder")) if scalars else None
         self.register_buffer("edit_scores", torch.full((len(scalars), 2), torch.nan))
 
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+    def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         self.features.start(train)
         sample = train.at_most(max(64, _VALUES_FOR_STATISTICS // self.size))
         self.scaling.start(sample.value)
@@ -67,14 +68,10 @@ class ArrayMechanism(Mechanism):
     def generator_stages(self, rows: int) -> list[Stage]:
         raise NotImplementedError
 
-    def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
+    def finish(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         if self.predictor is not None:
             self.predictor.calibrate(held_out.at_most(500))
-            self._score_edits(held_out.at_most(_SCORED_CASES), Budget.until(deadline))
-
-    def for_device(self, device: torch.device, kind: Kind) -> Mechanism:
-        """What a new fit on `device`, of a variable of this `kind`, should use in its place."""
-        return self
+            self._score_edits(held_out.at_most(_SCORED_CASES), budget)
 
     def achieved_edits(self) -> dict[str, AchievedEdit]:
         """For each scalar parent, as measured on held-out cases at the end of the fit."""
@@ -145,7 +142,9 @@ class ArrayMechanism(Mechanism):
             )
         outputs = self._in_chunks(predictor.encoder, value)
         by_name = dict(zip(predictor.targets, outputs.split(predictor.sizes, 1), strict=True))
-        return lambda rows, parents: predictor.log_ratio(take(by_name, rows), parents)
+        return lambda rows, parents, generator=None: predictor.log_ratio(
+            take(by_name, rows), parents
+        )
 
     def _edited_values(self, value: Tensor, old: Parents, new: Parents) -> Tensor:
         return self._decode(self._encode(value, old), new)

@@ -16,6 +16,7 @@ from elsewise.mechanisms.registry import register
 from elsewise.networks.encoders import hidden_matrices
 from elsewise.networks.invertible import Autoregressive, Coupling
 from elsewise.stats.transforms import normal_log_density
+from elsewise.training.budget import Budget
 from elsewise.training.stage import Stage
 
 _LARGEST_SIZE = 32 * 32 * 3
@@ -67,8 +68,8 @@ class CouplingFlow(ArrayMechanism):
         self.autoregressive = Autoregressive(self.size, self.features.size)
         self.register_buffer("whitening", torch.eye(self.features.plain_size))
 
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
-        super().start(train, held_out, deadline)
+    def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
+        super().start(train, held_out, budget)
         # Gradient descent is slow to tell the effects of correlated parents apart.
         columns = self.features.of(train.at_most(50_000))
         variances, directions = torch.linalg.eigh(columns.T @ columns / len(columns))

@@ -95,14 +95,14 @@ class FlowMatching(ArrayMechanism):
             encoder=encoder,
         )
 
-    def for_device(self, device: torch.device, kind: Kind) -> "FlowMatching":
+    def for_device(self, device: torch.device) -> "FlowMatching":
         """Wider, and with larger batches, where there is room. As settings, a file keeps both."""
         factor, settings = size_factor(device), dict(self.settings)
         if factor == 1 or type(self) is not FlowMatching:
             return self
         if settings["network"] is None:
             settings["width"] = settings["width"] or 8 * round(USUAL_WIDTH * factor**0.5 / 8)
-        settings["batch_size"] = settings["batch_size"] or factor * _usual_batch_size(kind)
+        settings["batch_size"] = settings["batch_size"] or factor * _usual_batch_size(self.kind)
         return FlowMatching(**settings)
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
@@ -130,9 +130,9 @@ class FlowMatching(ArrayMechanism):
             parts.append("editor" if self.is_distilled else "flow")
         return " + ".join(parts)
 
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
-        super().start(train, held_out, deadline)
-        self.effects.start(train, Budget.until(deadline))
+    def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
+        super().start(train, held_out, budget)
+        self.effects.start(train, budget)
 
     def generator_stages(self, rows: int) -> list[Stage]:
         modules = nn.ModuleList([self.features, self.flow])
@@ -156,8 +156,8 @@ class FlowMatching(ArrayMechanism):
                 stages.append(Distillation(self, self.editor).stage(rows))
         return stages
 
-    def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
-        super().finish(train, held_out, deadline)
+    def finish(self, train: Rows, held_out: Rows, budget: Budget) -> None:
+        super().finish(train, held_out, budget)
         rows = held_out.at_most(max(8, min(500, 2**21 // self.size)))
         scaled, features = self.scaling(rows.value), self.features(rows.parents, len(rows))
         missed = (scaled - self.effects.expected(features)).square().mean()

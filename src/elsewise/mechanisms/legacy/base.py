@@ -21,8 +21,10 @@ class FirstArrayMechanism(ArrayMechanism):
         del self.scaling, self.edit_scores
         self.standardise = ConditionalScaling(kind, self.features.plain_size)
 
-    def for_device(self, device: torch.device, kind: Kind) -> Mechanism:
-        return self.successor(**self.settings).for_device(device, kind)
+    def for_device(self, device: torch.device) -> Mechanism:
+        successor = self.successor(**self.settings)
+        successor.kind = self.kind
+        return successor.for_device(device)
 
     def achieved_edits(self) -> dict[str, AchievedEdit]:
         return {}

@@ -13,6 +13,7 @@ from elsewise.errors import InputError
 from elsewise.mechanisms.base import Mechanism
 from elsewise.networks.features import ParentFeatures, plain_columns
 from elsewise.stats.transforms import NormalisingSpline, normal_log_density
+from elsewise.training.budget import Budget
 
 _FOLDS = 5
 
@@ -41,6 +42,7 @@ class AdditiveNoise(Mechanism):
 
     kinds = ("real",)
     is_heavy = False
+    unsaved_attribute = "regressor"
     spread: Tensor
 
     def __init__(self, regressor: Any) -> None:
@@ -64,7 +66,7 @@ class AdditiveNoise(Mechanism):
         self.spline = NormalisingSpline()
         self.register_buffer("spread", torch.ones((), dtype=torch.float64))
 
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+    def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         self.refit(train + held_out)
 
     def refit(self, rows: Rows) -> None:

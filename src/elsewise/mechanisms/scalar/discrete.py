@@ -19,6 +19,7 @@ from elsewise.mechanisms.scalar.corrected import MAX_ROWS_AT_ONCE, CorrectedMech
 from elsewise.mechanisms.scalar.discrete_fit import DiscreteFit
 from elsewise.mechanisms.variants import Assessment, Numbers
 from elsewise.stats.transforms import normal_log_mass, normal_nodes, truncated_normal
+from elsewise.training.budget import Budget
 
 _FAR, _NUDGE = 1e6, 1e-6
 _MAX_INTERACTING = 8
@@ -55,7 +56,7 @@ class Discrete(CorrectedMechanism):
             parts.append("correction")
         return " + ".join(parts) if self.parent_kinds else ""
 
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+    def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         everything = (train + held_out).in_order()
         self.features.start(everything)
         self._start_levels(everything.value)

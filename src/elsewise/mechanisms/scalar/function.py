@@ -37,6 +37,7 @@ class Function(Mechanism):
 
     kinds = ("real", "positive", "bounded", "count")
     is_heavy = False
+    is_written_down = True
 
     def __init__(
         self, function: Callable[[dict[str, np.ndarray], np.ndarray], Any], noise: Any
@@ -57,6 +58,9 @@ class Function(Mechanism):
 
     def noise_log_prob(self, noise: Tensor) -> Tensor:
         return torch.tensor(self.noise.log_density(noise.numpy()))
+
+    def noise_support(self) -> tuple[float, float, bool]:
+        return *self.noise.support(), self.noise.is_discrete
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
         value = self._curve(parents)(noise.numpy())

@@ -94,10 +94,10 @@ class SplineFlow(CorrectedMechanism):
                 f"{self.name!r} is {value[0]:g} in every row. Leave it out of the graph."
             )
 
-    def start(self, train: Rows, held_out: Rows, deadline: float) -> None:
+    def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         rows = (train + held_out).in_order().at_most(MAX_ROWS_AT_ONCE)
         self.features.start(rows)
-        SplineFit(self, rows).start(held_out, Budget.until(deadline))
+        SplineFit(self, rows).start(held_out, budget)
 
     def stages(self, rows: int) -> list[Stage]:
         is_needless = self.features.size < 3 or self.censored.any()
@@ -112,7 +112,7 @@ class SplineFlow(CorrectedMechanism):
         residual = (self.standardised(rows.value, x) - mean) / self.log_spread(x).exp()
         return (residual - (0 if correction is None else correction[:, 0])) ** 2 / 2
 
-    def finish(self, train: Rows, held_out: Rows, deadline: float) -> None:
+    def finish(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         # A network that reads images fits its training rows too well to show the noise's shape.
         if self.features.embedded and len(held_out) > 10:
             rows = held_out.at_most(1000)

@@ -1,10 +1,10 @@
-"""A user's mechanism as the first release's manual taught it. It must keep working unedited."""
+"""A user's mechanism as the manual teaches it."""
 
 import time
 
 import torch
 
-from elsewise.mechanisms.base import Mechanism, Stage
+from elsewise.mechanisms import Mechanism, Stage
 
 
 class Slope(Mechanism):
@@ -19,8 +19,8 @@ class Slope(Mechanism):
         super().build(name, kind, parents)
         self.register_buffer("slope", torch.zeros((), dtype=torch.float64))
 
-    def start(self, train, held_out, deadline):
-        assert deadline > time.monotonic()
+    def start(self, train, held_out, budget):
+        assert budget.end > time.monotonic()
         rows = train + held_out
         x = self.settings["gain"] * sum(rows.parents.values())
         self.slope = x @ rows.value / (x @ x)
@@ -38,31 +38,31 @@ class Slope(Mechanism):
 class TrainedSlope(Slope):
     """It uses every optional member: stages, noise of its own, and a shortcut for edits."""
 
-    can_carry = True
+    can_edit_directly = True
 
     def build(self, name, kind, parents):
         Mechanism.build(self, name, kind, parents)
         self.slope = torch.nn.Parameter(torch.randn((), dtype=torch.float64))
         self.calls = []
 
-    def start(self, train, held_out, deadline):
+    def start(self, train, held_out, budget):
         self.calls.append("start")
 
     def stages(self, rows):
-        def prepare(train, held_out, steps, deadline, autocast):
-            assert deadline > time.monotonic()
+        def prepare(train, held_out, steps, budget, autocast):
+            assert budget.end > time.monotonic()
             with autocast():
                 self.calls.append("prepare")
             return train, held_out
 
-        def conclude(held_out, deadline):
+        def conclude(held_out, budget):
             self.calls.append("conclude")
 
         return [
             Stage(self.loss, self, 300, 64, 0.1, heavy=True, prepare=prepare, conclude=conclude)
         ]
 
-    def finish(self, train, held_out, deadline):
+    def finish(self, train, held_out, budget):
         self.calls.append("finish")
 
     def sample_noise(self, count):
@@ -74,6 +74,6 @@ class TrainedSlope(Slope):
     def quantile(self, normal, parents):
         return self.generate(self.sample_noise(len(normal)), parents)
 
-    def carry(self, value, parents, new_parents):
-        self.calls.append("carry")
+    def edit_directly(self, value, parents, new_parents):
+        self.calls.append("edit")
         return self.generate(self.abduct(value, parents), new_parents)
