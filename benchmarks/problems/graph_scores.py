@@ -1,6 +1,7 @@
 """Scores of discovered graphs. Matrices are [cause, effect]."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
@@ -62,3 +63,24 @@ def mcc(recovered: ArrayLike, truth: ArrayLike) -> float:
     """The mean absolute correlation of each column with its namesake; no matching flatters it."""
     pairs = zip(np.asarray(recovered).T, np.asarray(truth).T, strict=True)
     return float(np.mean([abs(np.corrcoef(first, second)[0, 1]) for first, second in pairs]))
+
+
+def sure_edges(probabilities: np.ndarray, truth: np.ndarray, links: np.ndarray) -> dict[str, int]:
+    """Counts of the edges above 0.95, and of the `links` that are sure in either direction."""
+    is_sure, links = probabilities > 0.95, np.triu(links | links.T)
+    return {
+        "sure": is_sure.sum(),
+        "sure and true": (is_sure & truth).sum(),
+        "links": links.sum(),
+        "sure links": (probabilities + probabilities.T > 0.95)[links].sum(),
+    }
+
+
+def sure_figures(scores: pd.DataFrame) -> dict[str, float]:
+    """Pools the counts of `sure_edges` over problems."""
+    total = scores[["sure", "sure and true", "links", "sure links"]].sum()
+    return {
+        "sure edges": total["sure"],
+        "of them true": total["sure and true"] / total["sure"] if total["sure"] else np.nan,
+        "true links sure": total["sure links"] / total["links"] if total["links"] else np.nan,
+    }

@@ -38,11 +38,11 @@ class Scans:
         generator = np.random.default_rng([self.seed, 1, person])
         axes = [np.linspace(-1, 1, side, dtype=np.float32) for side in self.shape]
         points = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
-        warp = [_waves(points, generator, frequency=3) for _ in self.shape]
+        warp = [waves(points, generator, frequency=3) for _ in self.shape]
         points = points + 0.035 * np.stack(warp, -1)
         decades = (age - 50) / 10
         brain, grey = _anatomy(_before_ageing(points, decades), edge=0.8 / min(self.shape))
-        texture = 3 * _waves(points, generator, frequency=12) * (brain > 40)
+        texture = 3 * waves(points, generator, frequency=12) * (brain > 40)
         pixels = brain - 0.0133 * decades * 120 * grey + texture + 8
         # Like every edge, the scalp is as blurred as a scanner of this resolution would leave it.
         scalp = (_radius(points, 0.88, 0.74) - 1) * min(self.shape) / 3.4
@@ -50,7 +50,7 @@ class Scans:
         return np.rint(pixels + generator.normal(0, 2.5, self.shape)).clip(0, 255).astype(np.uint8)
 
 
-def _waves(points: np.ndarray, generator: np.random.Generator, frequency: float) -> np.ndarray:
+def waves(points: np.ndarray, generator: np.random.Generator, frequency: float) -> np.ndarray:
     """A smooth random field of unit spread."""
     directions = generator.normal(0, frequency / 2**0.5, (points.shape[-1], 16))
     phases = generator.uniform(0, 2 * np.pi, 16)
@@ -72,7 +72,7 @@ def _before_ageing(points: np.ndarray, decades: float) -> np.ndarray:
 def _anatomy(points: np.ndarray, edge: float) -> tuple[np.ndarray, np.ndarray]:
     """The grey level, and the share of grey matter. They are the same in everyone."""
     shared = np.random.default_rng(0)
-    folds, grain = _waves(points, shared, frequency=14), _waves(points, shared, frequency=20)
+    folds, grain = waves(points, shared, frequency=14), waves(points, shared, frequency=20)
     radius = _radius(points, 0.78, 0.64)
     mirrored = points.copy()
     mirrored[..., -1] = np.abs(points[..., -1]) - 0.1
