@@ -13,7 +13,7 @@ import pandas as pd
 import elsewise as ew
 from common import header, row
 from elsewise.baselines.decoder import fit_decoder_bcd
-from elsewise.baselines.variational import EDGE_THRESHOLD
+from elsewise.discovery.weights import EDGE_THRESHOLD
 from elsewise.display.style import panels
 from elsewise.latent.experiments import Experiments
 from elsewise.simulate.latent import decoder_bcd_problem

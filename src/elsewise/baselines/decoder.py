@@ -16,13 +16,11 @@ from elsewise.data.kinds import as_numbers
 from elsewise.errors import InputError, check_count, check_known
 from elsewise.progress import progress_bar
 from elsewise.randomness import torch_generator
+from elsewise.stats.descent import adam_steps
 
 _MAX_CONDITIONS, _MAX_HIDDEN = 1000, 30
 # Hours of training, and 200 times what the paper takes.
 _MAX_STEPS = 1_000_000
-# The first gradients are thousands of times the later ones. With its usual 0.999, Adam remembers
-# them, and takes tiny steps for most of the run.
-_ADAM_MEMORY = 0.9, 0.99
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,6 @@ class _Moments(NamedTuple):
 
 
 @torch.inference_mode(False)
-@torch.enable_grad()
 def fit_decoder_bcd(
     problems: Sequence[Problem],
     settings: Sequence[DecoderBCD],
@@ -116,8 +113,18 @@ def fit_decoder_bcd(
     shape = (len(problems), 1, *moments.cross.shape[2:])
     start = torch.randn(shape, generator=generator, dtype=torch.float32)
     decoder = torch.nn.Parameter(start / len(names) ** 0.5)
-    parameters = [*posterior.parameters(), decoder]
-    optimiser = torch.optim.Adam(parameters, settings[0].learning_rate, _ADAM_MEMORY, fused=True)
+    rates = dict[Tensor, float].fromkeys(
+        [*posterior.parameters(), decoder], settings[0].learning_rate
+    )
+
+    def loss() -> Tensor:
+        draws = posterior(1)
+        total = _squared_error(draws, decoder, moments).sum()
+        if covariance is not None:
+            total = total + _divergence(draws, covariance).sum()
+        if not total.isfinite():
+            raise InputError("decoder-bcd diverged. Lower its learning_rate, or scale x down.")
+        return total
 
     @torch.no_grad()
     def snapshot(count: int) -> Fit:
@@ -129,19 +136,10 @@ def fit_decoder_bcd(
         )
 
     with progress_bar("Fitting Decoder BCD") as report:
-        for step in range(steps):
-            draws = posterior(1)
-            loss = _squared_error(draws, decoder, moments).sum()
-            if covariance is not None:
-                loss = loss + _divergence(draws, covariance).sum()
-            if not loss.isfinite():
-                raise InputError("decoder-bcd diverged. Lower its learning_rate, or scale x down.")
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
+        for step in adam_steps(loss, rates, steps, decay=0):
             report(step / steps)
             if watch:
-                watch(step + 1, snapshot)
+                watch(step, snapshot)
     return snapshot(1000)
 
 

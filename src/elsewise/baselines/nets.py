@@ -10,16 +10,14 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from elsewise.baselines.variational import LARGEST_LOGIT, gumbel_sinkhorn, thresholded
-from elsewise.discovery.samplers.sampling import Graphs
-from elsewise.discovery.scores.building import centred_scatter
-from elsewise.discovery.weights import Weights
+from elsewise.baselines.variational import LARGEST_LOGIT, gumbel_sinkhorn
 from elsewise.progress import progress_bar
 from elsewise.randomness import torch_generator
+from elsewise.stats.descent import adam_steps
+from elsewise.stats.moments import scatter_matrix
 
 _MIN_STEPS, _STEPS_A_VARIABLE, _DRAWS = 2000, 100, 8
-# Of the weights, and of the order.
-_LEARNING_RATES = 3e-2, 5e-3
+_WEIGHTS_RATE, _ORDER_RATE = 3e-2, 5e-3
 
 
 class _Posterior(nn.Module):
@@ -48,14 +46,16 @@ class _Posterior(nn.Module):
 
 
 @torch.inference_mode(False)
-@torch.enable_grad()
 def bcd_nets(
     values: np.ndarray, was_set: np.ndarray, equal_variances: bool, seed: int
-) -> tuple[Graphs, Weights]:
-    """Columns are standardised, each alone or, for equal variances, all by one factor."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Drawn weight matrices of the standardised columns, and what each column was divided by.
+
+    For equal variances, one factor divides them all.
+    """
     variables = values.shape[1]
     units = np.full(variables, values.std(0).min()) if equal_variances else values.std(0)
-    scatters = [centred_scatter(values[~is_set] / units) for is_set in was_set.T]
+    scatters = [scatter_matrix(values[~is_set] / units) for is_set in was_set.T]
     scatter = torch.tensor(np.stack(scatters)).float()
     rows = torch.tensor((~was_set).sum(0)).float()
     # The horseshoe's global scale for an expected two edges a variable (Piironen and Vehtari 2017).
@@ -63,18 +63,20 @@ def bcd_nets(
     steps = max(_MIN_STEPS, _STEPS_A_VARIABLE * variables)
     places = _first_places(np.sum(scatters, 0))
     posterior = _Posterior(places, equal_variances, torch_generator(seed, "bcd-nets"))
-    groups = [posterior.mean, posterior.log_spread], [posterior.free_logits]
-    optimiser = torch.optim.Adam([{"params": group} for group in groups], betas=(0.9, 0.99))
+    rates: dict[Tensor, float] = {
+        posterior.mean: _WEIGHTS_RATE,
+        posterior.log_spread: _WEIGHTS_RATE,
+        posterior.free_logits: _ORDER_RATE,
+    }
+
+    def loss() -> Tensor:
+        return -_elbo(posterior, scatter, rows, shrinkage) / len(values)
+
     with progress_bar("Fitting BCD Nets") as report:
-        for step in range(steps):
-            for group, rate in zip(optimiser.param_groups, _LEARNING_RATES, strict=True):
-                group["lr"] = rate * min(1, 2.05 - 2 * step / steps)
-            optimiser.zero_grad()
-            (-_elbo(posterior, scatter, rows, shrinkage) / len(values)).backward()
-            optimiser.step()
+        for step in adam_steps(loss, rates, steps, decay=0.5):
             report(step / steps)
     with torch.no_grad():
-        return thresholded(posterior(1000)[0].double().numpy(), units, "bcd-nets")
+        return posterior(1000)[0].double().numpy(), units
 
 
 def _first_places(scatter: np.ndarray) -> Tensor:

@@ -11,11 +11,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
-from elsewise.discovery.samplers.sampling import Graphs
-from elsewise.discovery.weights import Weights
-
-EDGE_THRESHOLD = 0.3
-_HIDDEN, _TEMPERATURE, _SINKHORN_STEPS, LARGEST_LOGIT = 64, 0.2, 20, 10.0
+_WIDTH, _TEMPERATURE, _SINKHORN_STEPS, LARGEST_LOGIT = 64, 0.2, 20, 10.0
 
 
 @dataclass
@@ -52,8 +48,8 @@ class VariationalDag(nn.Module):
         self.log_spread = _constant(-1.0, problems, 1, size)
         self.permutation = None
         if orders is None:
-            self.inner = nn.Parameter(self._normal(problems, size, _HIDDEN) / size**0.5)
-            self.outer = _constant(0.0, problems, _HIDDEN, variables**2)
+            self.inner = nn.Parameter(self._normal(problems, size, _WIDTH) / size**0.5)
+            self.outer = _constant(0.0, problems, _WIDTH, variables**2)
             self.bias = _constant(0.0, problems, 1, variables**2)
         else:
             self.permutation = nn.functional.one_hot(orders).mT.float()[:, None]
@@ -94,12 +90,3 @@ def gumbel_sinkhorn(logits: Tensor, generator: torch.Generator) -> Tensor:
     matches = [linear_sum_assignment(matrix, maximize=True)[1] for matrix in matrices]
     hard = nn.functional.one_hot(torch.tensor(np.array(matches))).view_as(soft)
     return hard + (soft.exp() - soft.exp().detach())
-
-
-def thresholded(weights: np.ndarray, units: np.ndarray, method: str) -> tuple[Graphs, Weights]:
-    """Graphs from drawn weight matrices. The best is the draw nearest to the edge probabilities."""
-    samples = np.abs(weights) > EDGE_THRESHOLD
-    probabilities, scaled = samples.mean(0), weights * units / units[:, None]
-    best = samples[np.abs(samples - probabilities).sum((1, 2)).argmin()]
-    means = np.where(best, (scaled * samples).sum(0) / np.maximum(samples.sum(0), 1), np.nan)
-    return Graphs(samples, probabilities, best, method), Weights(scaled[samples], means)

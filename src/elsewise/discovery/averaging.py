@@ -12,7 +12,6 @@ import numpy as np
 
 from elsewise.discovery.constraints import Constraints
 from elsewise.discovery.design import Design
-from elsewise.discovery.residuals import centred
 from elsewise.discovery.samplers.reversal import reoriented
 from elsewise.discovery.samplers.sampling import Graphs, sample_graphs
 from elsewise.discovery.score_choice import Choice, build_score, obstacle_to_nonlinear
@@ -20,6 +19,7 @@ from elsewise.discovery.scores import building, local
 from elsewise.discovery.scores.groups import graph_chances
 from elsewise.discovery.scores.local import Score
 from elsewise.discovery.scores.scorer import Scorer
+from elsewise.stats.moments import centred
 
 # The most misfit that the rows may add up to. An edge costs about 5 nats, so it must gain a
 # thirtieth of the misfit. docs/benchmarks.md has the data sets on which this was set.

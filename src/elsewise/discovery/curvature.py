@@ -3,8 +3,9 @@
 import networkx as nx
 import numpy as np
 
-from elsewise.discovery.residuals import MIN_ROWS, Regressions, centred, spread_rows
+from elsewise.discovery.residuals import MIN_ROWS, Regressions, spread_rows
 from elsewise.discovery.scores.splines import CURVES
+from elsewise.stats.moments import centred
 
 _NOTABLE_SHARE = 0.05
 _NOTABLE_CHI_SQUARE = 48

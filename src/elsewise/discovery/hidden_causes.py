@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from elsewise.discovery.design import MIN_GROUP_ROWS
-from elsewise.discovery.residuals import centred, least_squares
+from elsewise.discovery.residuals import least_squares
+from elsewise.stats.moments import centred
 
 _NOTHING, _CLEAR = 3.0, 4.0
 """In standard errors."""

@@ -35,7 +35,7 @@ from elsewise.discovery.score_choice import (
 from elsewise.discovery.scores import building
 from elsewise.discovery.scores.groups import target_probabilities, with_rates
 from elsewise.discovery.scores.scorer import Scorer
-from elsewise.discovery.weights import Weights, posterior_weights
+from elsewise.discovery.weights import Weights, posterior_weights, thresholded
 from elsewise.errors import InputError, check_known, listing
 from elsewise.randomness import numpy_generator
 
@@ -260,7 +260,8 @@ def _by_plain_lines(
             raise InputError(
                 "bcd-nets cannot hold required, forbidden or tiers. Use the default method."
             )
-        graphs, weights = bcd_nets(columns.values, design.was_set, equal_variances, seed)
+        drawn, units = bcd_nets(columns.values, design.was_set, equal_variances, seed)
+        graphs, weights = thresholded(drawn, units, method)
     else:
         score = building.equal_variance_score(columns.values, design.was_set)
         graphs = sample_graphs(Scorer.of(score), constraints, method, generator)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import stats
 
 from elsewise.discovery.scores.splines import curves
+from elsewise.stats.moments import centred
 
 MAX_ROWS, MIN_ROWS = 5000, 80
 _BINS = 5
@@ -113,14 +114,6 @@ class Regressions:
             chi_square += ((table - expected) ** 2 / expected).sum()
             degrees += (table.shape[0] - 1) * (table.shape[1] - 1)
         return chi_square, degrees
-
-
-def centred(columns: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Less the mean of each row's group."""
-    if not len(group):
-        return columns
-    members = sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
-    return columns - (members @ columns / np.maximum(np.bincount(group), 1)[:, None])[group]
 
 
 def least_squares(inputs: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Edge weights of the linear score, given each sampled graph."""
+"""Edge weights: of the linear score given each sampled graph, or as a baseline drew them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from elsewise.data.conditions import distinct_rows
+from elsewise.discovery.samplers.sampling import Graphs
 from elsewise.discovery.scores import changes, local
 from elsewise.discovery.scores.local import Score
+
+EDGE_THRESHOLD = 0.3
+"""The published baselines take a larger weight for an edge."""
 
 
 @dataclass
@@ -55,7 +59,16 @@ def posterior_weights(
     return Weights(draws * units[effect] / units[cause], means * units / units[:, None])
 
 
-class Regression(NamedTuple):
+def thresholded(weights: np.ndarray, units: np.ndarray, method: str) -> tuple[Graphs, Weights]:
+    """Graphs from drawn weight matrices. The best is the draw nearest to the edge probabilities."""
+    samples = np.abs(weights) > EDGE_THRESHOLD
+    probabilities, scaled = samples.mean(0), weights * units / units[:, None]
+    best = samples[np.abs(samples - probabilities).sum((1, 2)).argmin()]
+    means = np.where(best, (scaled * samples).sum(0) / np.maximum(samples.sum(0), 1), np.nan)
+    return Graphs(samples, probabilities, best, method), Weights(scaled[samples], means)
+
+
+class SlopePosterior(NamedTuple):
     """The conjugate posterior β | σ² ~ N(mean, σ² covariance), with σ² ~ squares / χ².
 
     Attributes:
@@ -69,24 +82,26 @@ class Regression(NamedTuple):
     squares: float
 
 
-def regression(score: Score, child: int, parents: np.ndarray) -> Regression:
+def slope_posterior(score: Score, child: int, parents: np.ndarray) -> SlopePosterior:
     columns = score.columns_of(parents)
     if score.has_conditions:
         root = np.tril(changes.fit_columns(score, child, parents)[0][2])
         inverse = np.linalg.inv(root[:-1, :-1])
-        return Regression(columns, root[-1, :-1] @ inverse, inverse.T @ inverse, root[-1, -1] ** 2)
+        return SlopePosterior(
+            columns, root[-1, :-1] @ inverse, inverse.T @ inverse, root[-1, -1] ** 2
+        )
     scatter, target = score.scatter[score.scatter_of[child]], score.starts[child]
     covariance = np.linalg.inv(scatter[np.ix_(columns, columns)] + np.diag(score.prior[columns]))
     mean = covariance @ scatter[columns, target]
     squares = max(scatter[target, target] - mean @ scatter[columns, target], 0)
-    return Regression(columns, mean, covariance, squares + score.prior[target])
+    return SlopePosterior(columns, mean, covariance, squares + score.prior[target])
 
 
 def _slopes(
     score: Score, child: int, parents: np.ndarray, count: int, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The posterior mean of the slope on each parent's first column, and `count` draws."""
-    columns, mean, covariance, squares = regression(score, child, parents)
+    columns, mean, covariance, squares = slope_posterior(score, child, parents)
     degrees = score.degrees[child] + local.EXTRA_DEGREES + len(columns) + 1
     variance = squares / generator.chisquare(degrees, (count, 1))
     if score.likelihood == local.KNOWN_VARIANCE:

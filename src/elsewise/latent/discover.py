@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from elsewise.baselines.decoder import DecoderBCD, fit_decoder_bcd
-from elsewise.baselines.variational import thresholded
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Counts, Image
 from elsewise.diagnostics import IdentificationWarning, recording, warn
 from elsewise.discovery.design import INTERVENTIONS
 from elsewise.discovery.observed import check_size
 from elsewise.discovery.score_choice import MAX_NONLINEAR_VARIABLES, SCORES
+from elsewise.discovery.weights import thresholded
 from elsewise.errors import InputError, check_known, listing
 from elsewise.latent.experiments import Experiments
 from elsewise.latent.model import Hidden, LatentModel

@@ -10,7 +10,7 @@ import numpy as np
 
 from elsewise.discovery.scores.building import with_residual_prior
 from elsewise.discovery.scores.local import GAUSSIAN, Score
-from elsewise.discovery.weights import regression
+from elsewise.discovery.weights import slope_posterior
 from elsewise.latent.unmixing.moments import without_error
 from elsewise.latent.unmixing.recovery import Recovery
 
@@ -58,7 +58,7 @@ class MeasurementModel:
             rows, target = corrected.degrees[child], self.value_columns[child]
             if place == 0 or rows < 2:
                 continue
-            columns, mean, inverse, squares = regression(corrected, child, order[:place])
+            columns, mean, inverse, squares = slope_posterior(corrected, child, order[:place])
             block = np.ix_(columns, columns)
             variance = squares / rows
             residual = np.zeros(len(corrected.prior))

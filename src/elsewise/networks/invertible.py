@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from zuko.nn import MaskedLinear
 
 from elsewise.networks.encoders import perceptron, zeroed
 
@@ -83,6 +82,19 @@ class Coupling(nn.Module):
         return z / log_scale.exp() - shift
 
 
+class _MaskedLinear(nn.Linear):
+    """Output i sees input j only where `mask[i, j]` is true."""
+
+    mask: Tensor
+
+    def __init__(self, mask: Tensor) -> None:
+        super().__init__(mask.shape[1], mask.shape[0])
+        self.register_buffer("mask", mask)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.weight * self.mask, self.bias)
+
+
 class Autoregressive(nn.Module):
     """Scales and shifts each value given the ones before it and a context.
 
@@ -95,10 +107,10 @@ class Autoregressive(nn.Module):
         self.size, self.context = size, context
         unit = torch.arange(2 * size) // 2
         source = torch.cat([torch.full((context,), -1), torch.arange(size)])
-        self.first = MaskedLinear(unit[:, None] > source)
-        self.second = MaskedLinear(unit[:, None] >= unit)
-        self.last = MaskedLinear(unit[:, None] >= unit)
-        self.skip = MaskedLinear(unit[:, None] > source)
+        self.first = _MaskedLinear(unit[:, None] > source)
+        self.second = _MaskedLinear(unit[:, None] >= unit)
+        self.last = _MaskedLinear(unit[:, None] >= unit)
+        self.skip = _MaskedLinear(unit[:, None] > source)
         zeroed(self.last)
         zeroed(self.skip)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Generator, Tensor, nn
 
-from elsewise.stats.ridge import Prior
+from elsewise.stats.ridge import Prior, learned_precisions
 
 _WEIGHT_BUDGET = 320
 _CHUNK = 32_768
@@ -25,7 +25,7 @@ class RegressionNetwork(nn.Module):
     """
 
     name = "network"
-    searched_freedom = 2.0
+    searched_dof = 2.0
     coefficients: Tensor
     weights: Tensor
     precisions: Tensor
@@ -182,8 +182,7 @@ class GaussNewton:
 
             Occam factor = (log|H + A| − log|A| + wᵀAw) / 2
 
-        A group's precision moves towards Σγ / Σw², where γᵢ = 1 − Aᵢᵢ(H + A)⁻¹ᵢᵢ is how far the
-        rows determine weight i (MacKay 1992).
+        To `adapt` moves the precisions half of the way to those of the best evidence.
         """
         factor, failed = torch.linalg.cholesky_ex(hessian + torch.diag(precisions))
         if failed:
@@ -193,8 +192,8 @@ class GaussNewton:
         if adapt:
             groups = self.network.prior_groups()
             determined = 1 - precisions * torch.cholesky_inverse(factor).diagonal()
-            estimate = groups.bincount(determined) / (groups.bincount(weights**2) + 1e-12)
+            estimate = learned_precisions(determined, weights**2, groups)
             # Offsets only place the units: shrinking them would pile all units on the median.
-            estimate = torch.where(groups == 3, 0.25, estimate[groups]).clamp(1e-3, 1e4)
+            estimate = torch.where(groups == 3, 0.25, estimate).clamp(1e-3, 1e4)
             first = self.network.first_shrunk
             precisions[first:] = (precisions * estimate).sqrt()[first:]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from elsewise.randomness import torch_generator
+from elsewise.stats.descent import adam_steps
 from elsewise.stats.ridge import Prior
 
 _KERNELS = 2
@@ -54,7 +55,7 @@ class GaussianProcess(nn.Module):
         return bool(self.rates.any())
 
     @property
-    def searched_freedom(self) -> float:
+    def searched_dof(self) -> float:
         return float(self.freedom)
 
     def search(self, x: Tensor, y: Tensor, root_weight: Tensor, tick: Callable[[], None]) -> None:
@@ -101,24 +102,19 @@ class GaussianProcess(nn.Module):
         tilts = torch.zeros_like(log_rates)
         # Of the two kernels, the line and the noise.
         log_sizes = x.new_tensor([0.0, -1.0, -2.0, -0.3])
-        settings = [log_rates, tilts, log_sizes]
-        optimiser = torch.optim.Adam([{"params": [one]} for one in settings], betas=(0.8, 0.95))
         # The same blocks for every seed, so that the answer does not hang on one.
         generator = torch_generator(0, "blocks")
-        for step in range(_STEPS):
-            tick()
+
+        def loss() -> Tensor:
             rows = torch.randperm(len(x), generator=generator)[:_ROWS_A_STEP]
-            with torch.enable_grad():
-                for setting in settings:
-                    setting.requires_grad_().grad = None
-                covariance = _covariance(x[rows], root_weight[rows], *settings)
-                penalty = _RATE_PRIOR * log_rates.exp().sum() + _TILT_PRIOR * tilts.abs().sum()
-                slope = _likelihood_slope(covariance.detach(), y[rows])
-                ((covariance * slope).sum() + penalty * len(rows) / len(x)).backward()
-            rate = _LEARNING_RATE * min(1, 2.5 * (1 - step / _STEPS))
-            for group, share in zip(optimiser.param_groups, (1.0, 0.3, 1.0), strict=True):
-                group["lr"] = rate * share
-            optimiser.step()
+            covariance = _covariance(x[rows], root_weight[rows], log_rates, tilts, log_sizes)
+            penalty = _RATE_PRIOR * log_rates.exp().sum() + _TILT_PRIOR * tilts.abs().sum()
+            slope = _likelihood_slope(covariance.detach(), y[rows])
+            return (covariance * slope).sum() + penalty * len(rows) / len(x)
+
+        rates = {log_rates: _LEARNING_RATE, tilts: 0.3 * _LEARNING_RATE, log_sizes: _LEARNING_RATE}
+        for _ in adam_steps(loss, rates, _STEPS, decay=0.4, betas=(0.8, 0.95)):
+            tick()
         self.rates, self.tilts = log_rates.detach().exp().double(), tilts.detach().double()
         self.freedom.fill_(((self.rates > 0.1).sum() + (self.tilts.abs() > 0.05).sum()) / 2)
 

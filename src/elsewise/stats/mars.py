@@ -18,7 +18,7 @@ _FIRST_STEMS, _MAX_STEMS, _FINALISTS = 40, 160, 8
 _MAX_SEARCH_VALUES, _MAX_SEARCH_ROWS = 2**23, 20_000
 _MIN_SIDE_ROWS = 8
 # A search fits each term about as closely as this many further coefficients would.
-_FREEDOM_OF_A_SEARCH = 3.0
+_DOF_OF_A_SEARCH = 3.0
 
 
 class Factor(NamedTuple):
@@ -59,8 +59,8 @@ class ProductTerms(nn.Module):
         return bool(self.factors.any())
 
     @property
-    def searched_freedom(self) -> float:
-        return _FREEDOM_OF_A_SEARCH * len(self.terms)
+    def searched_dof(self) -> float:
+        return _DOF_OF_A_SEARCH * len(self.terms)
 
     def search(self, x: Tensor, y: Tensor, root_weight: Tensor, tick: Callable[[], None]) -> None:
         """Find the terms that explain `y` beyond a line. `tick` is called at each step."""

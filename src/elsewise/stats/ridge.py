@@ -31,6 +31,15 @@ class Prior(NamedTuple):
     groups: Tensor
 
 
+def learned_precisions(determined: Tensor, squares: Tensor, groups: Tensor) -> Tensor:
+    """Each weight's next prior precision, Σγ / Σw² over its group. It climbs the evidence.
+
+    `determined` is γ: how far the rows, and not the prior, determine each weight. With H the
+    Hessian of the loss and A the prior's precisions, γⱼ = 1 − Aⱼⱼ(H + A)⁻¹ⱼⱼ.
+    """
+    return (groups.bincount(determined) / (groups.bincount(squares) + 1e-30))[groups]
+
+
 @dataclass
 class Ridge:
     """The posterior of β in y = Xβ + noise. With Λ = diag(`penalties`),
@@ -47,26 +56,22 @@ class Ridge:
     def by_evidence(
         cls, gram: Tensor, moments: Tensor, squares: float, rows: int, groups: Tensor
     ) -> "Ridge":
-        """From XᵀX, Xᵀy and yᵀy.
-
-        A group's penalty moves to noise · Σγ / Σβ², where γⱼ = 1 − Λⱼⱼ(XᵀX + Λ)⁻¹ⱼⱼ is how far
-        the rows determine βⱼ. That climbs the marginal likelihood.
-        """
+        """From XᵀX, Xᵀy and yᵀy. The coefficients in each of the `groups` share a penalty."""
         is_learned, group = groups != FIXED, groups.clamp(min=0)
         # Indicators are collinear, so with no noise at all the matrix would be singular.
         floor = 1e-11 * gram.diagonal() + 1e-30
         penalties = torch.where(is_learned, 1.0, _WEAK_PRECISION).to(gram).maximum(floor)
-        freedom = max(1, rows - int((~is_learned).sum()))
+        dof = max(1, rows - int((~is_learned).sum()))
         for _ in range(_MAX_ROUNDS):
             inverse = _inverse(gram + penalties.diag())
             coefficients = inverse @ moments
             left = max(squares - float(coefficients @ moments), 1e-15 * squares, 1e-30)
-            fit = cls(coefficients, inverse, penalties, left / freedom)
+            fit = cls(coefficients, inverse, penalties, left / dof)
             determined = (1 - penalties * inverse.diagonal()).clamp(min=1e-12) * is_learned
-            sizes = group.bincount(coefficients**2 * is_learned) + 1e-30
-            learned = (fit.noise * group.bincount(determined) / sizes).clamp(max=1e10)
+            precisions = learned_precisions(determined, coefficients**2 * is_learned, group)
+            learned = (fit.noise * precisions).clamp(max=1e10)
             weak = _WEAK_PRECISION * left / max(squares, 1e-30)
-            penalties = torch.where(is_learned, learned[group], weak).maximum(floor)
+            penalties = torch.where(is_learned, learned, weak).maximum(floor)
             moved = group.bincount(determined * (penalties / fit.penalties).log().abs())
             if (moved < _SETTLED * group.bincount(determined).clamp(min=1)).all() and (
                 is_learned.all() or weak > fit.penalties[~is_learned].min() / 100

@@ -102,9 +102,6 @@ class _RationalQuadratic:
     In a bin of mean slope s and end slopes d₀ and d₁, at the share ξ of its width,
 
         z = z₀ + (z₁ − z₀) (sξ² + d₀ξ(1 − ξ)) / (s + (d₀ + d₁ − 2s) ξ(1 − ξ))
-
-    zuko's constructor takes unconstrained parameters and fixes the outer slopes at one, so it
-    cannot pass through given quantiles.
     """
 
     def __init__(self, knots: Tensor) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from elsewise.discovery.design import Design
-from elsewise.discovery.residuals import centred, spread_rows
+from elsewise.discovery.residuals import spread_rows
 from elsewise.discovery.scores import local
 from elsewise.discovery.scores.groups import group_moments, log_priors
 from elsewise.discovery.scores.local import Groups, Score
 from elsewise.discovery.scores.splines import curves
+from elsewise.stats.moments import centred
 
 # In noise variances. A smaller scale expects huge weights, and so penalises moderate ones.
 _PRIOR_SCALE = 2.0
@@ -19,11 +20,6 @@ _MIN_SHAPE_ROWS = 2000
 def edge_log_odds(variables: int) -> float:
     """A prior that expects about one edge a variable, and treats equivalent graphs alike."""
     return -float(np.log(max(1, variables - 1)))
-
-
-def centred_scatter(columns: np.ndarray) -> np.ndarray:
-    centred = columns - columns.mean(0) if len(columns) else columns
-    return centred.T @ centred
 
 
 def gaussian_score(blocks: Sequence[np.ndarray], design: Design) -> Score:

@@ -12,6 +12,7 @@ from scipy import linalg, sparse, stats
 
 from elsewise.latent.screening import group_sums
 from elsewise.latent.unmixing.projection import Projection
+from elsewise.stats.moments import noise_edge
 
 _ROUNDS, _SPARE_FACTORS = 3, 30
 _FALSE_ALARMS = 0.001
@@ -97,11 +98,11 @@ def _factors(within: np.ndarray, rows: int, most: int) -> tuple[np.ndarray, np.n
     """Ψ; and the leading variances and directions of Ψ^−½ x, by iterated principal factors."""
     size, variances = len(within), within.diagonal()
     noise = variances = np.where(variances > 0, variances, 1e300)
-    most, chance = max(1, min(most, size // 3)), 1.05 * (1 + (size / rows) ** 0.5) ** 2
+    most, edge = max(1, min(most, size // 3)), 1.05 * noise_edge(size, rows)
     for step in range(_ROUNDS):
         scaled = within / np.outer(noise**0.5, noise**0.5)
         strengths, factors = linalg.eigh(scaled, subset_by_index=(size - most, size - 1))
-        strengths, factors = strengths[strengths > chance], factors[:, strengths > chance]
+        strengths, factors = strengths[strengths > edge], factors[:, strengths > edge]
         if step < _ROUNDS - 1:
             noise = (variances - noise * (factors**2 @ (strengths - 1))).clip(variances / 100)
     return noise, strengths, factors

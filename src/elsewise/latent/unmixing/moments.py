@@ -3,14 +3,15 @@
 import numpy as np
 from scipy import linalg
 
+from elsewise.stats.moments import centred
+
 
 def centred_by_condition(y: np.ndarray, conditions: np.ndarray) -> tuple[np.ndarray, int]:
     """With the degrees of freedom left. Conditions of a row or two each are centred as one."""
     _, group, sizes = np.unique(conditions, return_inverse=True, return_counts=True)
     if len(y) - len(sizes) < max(len(y) / 2, y.shape[1] + 2):
         return y - y.mean(0), len(y) - 1
-    means = np.column_stack([np.bincount(group, column) / sizes for column in y.T])
-    return y - means[group], len(y) - len(sizes)
+    return centred(y, group), len(y) - len(sizes)
 
 
 def without_error(covariance: np.ndarray, error: np.ndarray) -> np.ndarray:

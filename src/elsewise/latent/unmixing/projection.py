@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from elsewise.errors import InputError
 from elsewise.latent.experiments import Experiments, too_few_dimensions
 from elsewise.latent.unmixing.encoder import MAX_LINEAR_DIMENSIONS
+from elsewise.stats.moments import noise_edge
 
 
 @dataclass
@@ -62,9 +63,8 @@ class Projection:
         dropped = sizes[hidden:] ** 2
         noise = float(dropped.sum() / max(1, sensors - hidden))
         floor = float(9 * np.max((rounding / scale) ** 2))
-        # Three times the largest variance that noise alone gives (the Marchenko-Pastur edge).
-        chance = 3 * (1 + (sensors / len(x)) ** 0.5) ** 2
-        has_surplus = dropped.max(initial=0) > max(floor, chance * noise)
+        by_noise = 3 * noise * noise_edge(sensors, len(x))
+        has_surplus = dropped.max(initial=0) > max(floor, by_noise)
         return cls(centre, basis, (x - centre) @ basis, noise, floor, has_surplus)
 
 

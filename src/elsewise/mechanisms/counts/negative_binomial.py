@@ -15,6 +15,7 @@ from elsewise.mechanisms.base import Mechanism
 from elsewise.mechanisms.registry import register
 from elsewise.networks.features import ParentFeatures, plain_columns
 from elsewise.stats.least_squares import least_squares, with_intercept
+from elsewise.stats.moments import noise_edge
 from elsewise.stats.transforms import normal_log_density
 from elsewise.training.budget import Budget
 
@@ -81,8 +82,7 @@ class NegativeBinomial(Mechanism):
         some = rows.at_most(_VALUES_FOR_FACTORS // self.kind.size)
         scores = self.abduct(some.value, some.parents, rows.generator).numpy()
         _, sizes, directions = randomized_svd(scores / len(some) ** 0.5, _FACTORS, random_state=0)
-        # What is above the largest variance that independent noises would show is shared.
-        shared = (sizes**2 - 1) * (sizes > 1 + (scores.shape[1] / len(some)) ** 0.5)
+        shared = (sizes**2 - 1) * (sizes**2 > noise_edge(scores.shape[1], len(some)))
         self.loadings[: len(sizes)] = torch.tensor(shared[:, None] ** 0.5 * directions)
         self.loadings /= self.loadings.norm(dim=0).div(0.99).clamp(min=1)
 
@@ -118,23 +118,25 @@ class NegativeBinomial(Mechanism):
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
         x = self._design(parents, len(noise))
-        size, chance = self._distribution(x, x @ self.library + self.library_scale * noise[:, 0])
+        size, probability = self._distribution(
+            x, x @ self.library + self.library_scale * noise[:, 0]
+        )
         normal, counts = noise[:, 1:].numpy(), np.zeros(size.shape)
         # Most counts are zero, which needs no search. Each tail is read from its own end.
-        is_positive = special.ndtr(-normal) < -np.expm1(size * np.log(chance))
+        is_positive = special.ndtr(-normal) < -np.expm1(size * np.log(probability))
         for side, inverse in ((normal <= 0, stats.nbinom.ppf), (normal > 0, stats.nbinom.isf)):
             own = side & is_positive
             tail = special.ndtr(-np.abs(normal[own])).clip(1e-300)
-            counts[own] = inverse(tail, size[own], chance[own])
+            counts[own] = inverse(tail, size[own], probability[own])
         return torch.tensor(counts.clip(0, np.iinfo(self.kind.dtype).max))
 
     def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
         x, log_size, counts = self._design(parents, len(value)), _log_total(value), value.numpy()
-        size, chance = self._distribution(x, log_size)
-        mass, below = np.exp(_log_mass(counts, size, chance)), np.zeros(size.shape)
-        above, own = -np.expm1(size * np.log(chance)), counts > 0
-        below[own] = special.betainc(size[own], counts[own], chance[own])
-        above[own] = special.betainc(counts[own] + 1.0, size[own], 1 - chance[own])
+        size, probability = self._distribution(x, log_size)
+        mass, below = np.exp(_log_mass(counts, size, probability)), np.zeros(size.shape)
+        above, own = -np.expm1(size * np.log(probability)), counts > 0
+        below[own] = special.betainc(size[own], counts[own], probability[own])
+        above[own] = special.betainc(counts[own] + 1.0, size[own], 1 - probability[own])
         share = 0.001 + 0.998 * torch.rand(size.shape, dtype=torch.float64, generator=generator)
         lower, upper = below + mass * share.numpy(), above + mass * (1 - share.numpy())
         normal = np.sign(upper - lower) * special.ndtri(np.minimum(lower, upper).clip(1e-300))
@@ -170,9 +172,9 @@ def _log_total(counts: Tensor) -> Tensor:
     return counts.sum(1, dtype=torch.float64).clamp(min=1).log()
 
 
-def _log_mass(counts: np.ndarray, size: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    result, own = size * np.log(chance), counts > 0
-    result[own] = stats.nbinom.logpmf(counts[own], size[own], chance[own])
+def _log_mass(counts: np.ndarray, size: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    result, own = size * np.log(probability), counts > 0
+    result[own] = stats.nbinom.logpmf(counts[own], size[own], probability[own])
     return result
 
 

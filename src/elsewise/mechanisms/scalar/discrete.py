@@ -7,6 +7,7 @@ Many noises give the same discrete value, so abduction draws one. How the worlds
 import itertools
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Generator, Tensor, nn
@@ -17,7 +18,7 @@ from elsewise.mechanisms.base import drawing_from
 from elsewise.mechanisms.registry import register
 from elsewise.mechanisms.scalar.corrected import MAX_ROWS_AT_ONCE, CorrectedMechanism
 from elsewise.mechanisms.scalar.discrete_fit import DiscreteFit
-from elsewise.mechanisms.variants import Assessment, Numbers
+from elsewise.mechanisms.variants import Assessment, Numbers, as_variants
 from elsewise.stats.transforms import normal_log_mass, normal_nodes, truncated_normal
 from elsewise.training.budget import Budget
 
@@ -65,15 +66,28 @@ class Discrete(CorrectedMechanism):
             self.refit(everything)
 
     def refit(self, rows: Rows) -> None:
-        DiscreteFit(self, rows.at_most(MAX_ROWS_AT_ONCE)).solve()
+        self._fit(rows.at_most(MAX_ROWS_AT_ONCE)).solve()
 
     def assess(self, rows: Rows, multipliers: Tensor) -> Assessment | None:
-        return None if self.features.embedded else DiscreteFit(self, rows).assess(multipliers)
+        if self.features.embedded:
+            return None
+        fit, layers = self._fit(rows), {}
+        if self.network is not None and self.is_corrected:
+            inputs = self.network[:-1](self.features(rows.parents, len(rows)))
+            layers[self.network.get_parameter(f"{len(self.network) - 1}.weight")] = inputs
+        scores = self._level_scores(rows.value, fit.predictors())
+        if (found := fit.vary(layers, scores, multipliers, rows.generator)) is None:
+            return None
+        changes, loss = found
+        counts = rows.value.unique(return_counts=True)[1].double()
+        without_parents = -float(counts @ (counts / len(rows)).log())
+        held_out_fit = 1 - loss / without_parents if without_parents else math.nan
+        return Assessment(as_variants(self, changes), held_out_fit)
 
     def expectation(self, parents: Parents, count: int, numbers: Numbers | None) -> Tensor:
         codes = torch.arange(len(self.kind.labels), dtype=torch.float64)
         values = codes if numbers is None else numbers(codes)
-        return self._probabilities(self.predictors(parents, count)) @ values
+        return self._probabilities(self._predictors(parents, count)) @ values
 
     def is_ambiguous(self, value: Tensor, parents: Parents) -> Tensor:
         return torch.ones(len(value), dtype=torch.bool)
@@ -81,33 +95,48 @@ class Discrete(CorrectedMechanism):
     def log_prob(
         self, value: Tensor, parents: Parents, generator: Generator | None = None
     ) -> Tensor:
-        return self.log_mass(value, self.predictors(parents, len(value)))
+        return self._log_mass(value, self._predictors(parents, len(value)))
 
-    def predictors(self, parents: Parents, count: int) -> Tensor:
-        linear = self.terms(self.features.plain(parents, count)) @ self.slopes
-        for places in self.level_places(parents):
+    def _predictors(self, parents: Parents, count: int) -> Tensor:
+        linear = self._terms(self.features.plain(parents, count)) @ self.slopes
+        for places in self._level_places(parents):
             linear = linear + self.level_effects[places]
         correction = self.correction(parents, count)
         return linear if correction is None else linear + correction
 
-    def level_places(self, parents: Parents) -> list[Tensor]:
+    def _level_places(self, parents: Parents) -> list[Tensor]:
         """For each pooled parent, each row's place in `level_effects`."""
         starts = itertools.accumulate(self.pooled.values(), initial=0)
         return [codes + next(starts) for codes in self.pooled_codes(parents)]
 
-    def terms(self, x: Tensor) -> Tensor:
+    def _terms(self, x: Tensor) -> Tensor:
         """The features, and their squares and products where they are few."""
         inside = x.clamp(-3, 3)
         return torch.cat(
             [x.clamp(-1e4, 1e4), inside[:, self.pairs[0]] * inside[:, self.pairs[1]]], 1
         )
 
+    def _fit(self, rows: Rows) -> DiscreteFit:
+        correction = None if self.features.embedded else self.correction(rows.parents, len(rows))
+        return DiscreteFit(
+            x=self._terms(self.features.of(rows)),
+            places=self._level_places({name: rows.parent(name) for name in self.pooled}),
+            level_counts=list(self.pooled.values()),
+            offset=0.0 if correction is None else correction.detach(),
+            slopes=self.slopes,
+            levels=self.levels,
+            level_effects=self.level_effects,
+            level_precisions=self.level_precisions,
+            log_mass=partial(self._log_mass, rows.value),
+            slope_penalty=self._slope_penalty,
+        )
+
     def _shares(self, value: Tensor) -> Tensor:
         counts = value.long().bincount(minlength=len(self.levels)).double() + 0.5
         return counts / counts.sum()
 
-    def slope_penalty(self) -> Tensor:
-        lines, products = self.slopes.tensor_split([self.features.plain_size])
+    def _slope_penalty(self, slopes: Tensor) -> Tensor:
+        lines, products = slopes.tensor_split([self.features.plain_size])
         # Heavy tails: a weak product stays near zero, and a strong one is hardly shrunk.
         return lines.square().sum() / 50 + 2 * torch.log1p(products**2 / 0.02).sum()
 
@@ -118,15 +147,15 @@ class Discrete(CorrectedMechanism):
         """Of each label, in each row."""
         raise NotImplementedError
 
-    def log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
+    def _log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def level_scores(self, value: Tensor, predictors: Tensor) -> Tensor:
+    def _level_scores(self, value: Tensor, predictors: Tensor) -> Tensor:
         """The slope of each row's log mass by each of `levels`."""
-        before, slopes = self.log_mass(value, predictors), []
+        before, slopes = self._log_mass(value, predictors), []
         for position, level in enumerate(self.levels.tolist()):
             self.levels[position] += _NUDGE
-            slopes.append((self.log_mass(value, predictors) - before) / _NUDGE)
+            slopes.append((self._log_mass(value, predictors) - before) / _NUDGE)
             self.levels[position] = level
         return torch.stack(slopes, 1)
 
@@ -154,17 +183,17 @@ class GumbelMax(Discrete):
         return -(noise + (-noise).exp()).sum(1)
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
-        return (self.predictors(parents, len(noise)) + self.levels + noise).argmax(1).double()
+        return (self._predictors(parents, len(noise)) + self.levels + noise).argmax(1).double()
 
     def quantile(
         self, normal: Tensor, parents: Parents, generator: Generator | None = None
     ) -> Tensor:
-        cumulative = self._probabilities(self.predictors(parents, len(normal))).cumsum(1)
+        cumulative = self._probabilities(self._predictors(parents, len(normal))).cumsum(1)
         return (cumulative[:, :-1] < torch.special.ndtr(normal)[:, None]).sum(1).double()
 
     def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
         # The winner's score is a standard Gumbel; the others are Gumbels truncated below it.
-        logits = (self.predictors(parents, len(value)) + self.levels).log_softmax(1)
+        logits = (self._predictors(parents, len(value)) + self.levels).log_softmax(1)
         gumbels, winner = (
             drawing_from(generator, self.sample_noise, len(value)),
             value.long()[:, None],
@@ -179,12 +208,12 @@ class GumbelMax(Discrete):
     def _probabilities(self, predictors: Tensor) -> Tensor:
         return (predictors + self.levels).softmax(1)
 
-    def level_scores(self, value: Tensor, predictors: Tensor) -> Tensor:
+    def _level_scores(self, value: Tensor, predictors: Tensor) -> Tensor:
         return nn.functional.one_hot(value.long(), len(self.levels)) - self._probabilities(
             predictors
         )
 
-    def log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
+    def _log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
         return (predictors + self.levels).log_softmax(1).gather(1, value.long()[:, None])[:, 0]
 
 
@@ -194,15 +223,15 @@ class _Stepped(Discrete):
     correction_size = 2
 
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
-        location, scale = self._location_scale(self.predictors(parents, len(noise)))
+        location, scale = self._location_scale(self._predictors(parents, len(noise)))
         return self._step(location + scale * noise)
 
     def abduct(self, value: Tensor, parents: Parents, generator: Generator | None = None) -> Tensor:
         return truncated_normal(
-            *self._noise_range(value, self.predictors(parents, len(value))), generator
+            *self._noise_range(value, self._predictors(parents, len(value))), generator
         )
 
-    def log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
+    def _log_mass(self, value: Tensor, predictors: Tensor) -> Tensor:
         return normal_log_mass(*self._noise_range(value, predictors))
 
     def _noise_range(self, value: Tensor, predictors: Tensor) -> tuple[Tensor, Tensor]:
@@ -285,7 +314,7 @@ class CountSteps(_Stepped):
 
     def expectation(self, parents: Parents, count: int, numbers: Numbers | None) -> Tensor:
         (noise, weights), means = normal_nodes(401), []
-        for predictors in self.predictors(parents, count).split(1000):
+        for predictors in self._predictors(parents, count).split(1000):
             location, scale = self._location_scale(predictors)
             counts = self._step(location[:, None] + scale[:, None] * noise)
             values = counts if numbers is None else numbers(counts.flatten()).view_as(counts)
@@ -296,8 +325,8 @@ class CountSteps(_Stepped):
         centre = value.median() + 0.5
         self.typical = torch.stack([centre, ((value + 0.5) / centre).log().std().clamp(min=1e-4)])
 
-    def slope_penalty(self) -> Tensor:
-        return super().slope_penalty() + 20 * self.slopes[:, 1].square().sum()
+    def _slope_penalty(self, slopes: Tensor) -> Tensor:
+        return super()._slope_penalty(slopes) + 20 * slopes[:, 1].square().sum()
 
     def _warp(self, count: Tensor) -> Tensor:
         power = self._power()

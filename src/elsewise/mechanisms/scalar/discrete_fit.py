@@ -1,15 +1,13 @@
-"""How a mechanism for categories, levels or counts is fitted, and how sure that fit is."""
+"""A generalised linear model by penalised likelihood, and how sure that fit is."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from elsewise.data.rows import Rows
-from elsewise.mechanisms.variants import Assessment, as_variants, sandwich_changes
-
-if TYPE_CHECKING:
-    from elsewise.mechanisms.scalar.discrete import Discrete
+from elsewise.mechanisms.variants import sandwich_changes
+from elsewise.stats.ridge import learned_precisions
 
 _LEVELS_PRECISION = 1 / 25
 _POOLING_ROUNDS = 4
@@ -17,113 +15,115 @@ _POOLING_ROUNDS = 4
 _MAX_VARIED_WEIGHTS, _MAX_SCORES = 2500, 2**26
 
 
+@dataclass
 class DiscreteFit:
-    def __init__(self, mechanism: "Discrete", rows: Rows) -> None:
-        self.mechanism, self.rows = mechanism, rows
-        self.x = mechanism.terms(mechanism.features.of(rows))
-        self.places = mechanism.level_places({name: rows.parent(name) for name in mechanism.pooled})
-        is_reading = bool(mechanism.features.embedded)
-        correction = None if is_reading else mechanism.correction(rows.parents, len(rows))
-        self.offset = 0.0 if correction is None else correction.detach()
+    """predictors = x·slopes + level_effects[places] + offset. `solve` sets the weights in place.
+
+    Attributes:
+        places: For each pooled parent, each row's place in `level_effects`.
+        level_counts: The number of levels of each pooled parent.
+        levels: The likelihood's own weights, such as thresholds.
+        log_mass: From the predictors to each row's log likelihood.
+        slope_penalty: From slopes to their negative log prior.
+    """
+
+    x: Tensor
+    places: Sequence[Tensor]
+    level_counts: list[int]
+    offset: Tensor | float
+    slopes: Tensor
+    levels: Tensor
+    level_effects: Tensor
+    level_precisions: Tensor
+    log_mass: Callable[[Tensor], Tensor]
+    slope_penalty: Callable[[Tensor], Tensor]
 
     def solve(self) -> None:
-        anchor = self.mechanism.levels.detach().clone()
+        anchor = self.levels.detach().clone()
         self._descend(anchor)
         for _ in range(_POOLING_ROUNDS if self.places else 0):
             self._learn_pooling()
             self._descend(anchor)
 
-    def assess(self, multipliers: Tensor) -> Assessment | None:
-        mechanism, count = self.mechanism, len(self.rows)
-        inputs = {mechanism.slopes: self.x}
-        if mechanism.network is not None and mechanism.is_corrected:
-            hidden = mechanism.network[:-1](mechanism.features(self.rows.parents, count))
-            inputs[mechanism.network[-1].weight] = hidden  # type: ignore[index]
-        varied = [*inputs, mechanism.level_effects, mechanism.levels]
+    def predictors(self) -> Tensor:
+        effects = (self.level_effects[places] for places in self.places)
+        return sum(effects, self.x @ self.slopes + self.offset)
+
+    def vary(
+        self,
+        layers: Mapping[Tensor, Tensor],
+        level_scores: Tensor,
+        multipliers: Tensor,
+        generator: Generator | None,
+    ) -> tuple[dict[Tensor, Tensor], float] | None:
+        """The weights' changes for each column of `multipliers`, and the loss of left-out rows.
+
+        `layers` has the weights of any linear layer behind `offset`, with that layer's inputs.
+        `level_scores` has the slope of each row's log mass by each of `levels`.
+        """
+        varied, count = [self.slopes, *layers, self.level_effects, self.levels], len(self.x)
         sizes = [weights.numel() for weights in varied]
         if sum(sizes) > _MAX_VARIED_WEIGHTS or sum(sizes) * count > _MAX_SCORES:
             return None
-        predictors = self._predictors()
-        by_predictor = self._slopes(predictors).float()
-        by_level = torch.zeros(count, *mechanism.level_effects.shape, dtype=torch.float32)
+        by_predictor = _gradient(self.log_mass, self.predictors()).float()
+        by_level = torch.zeros(count, *self.level_effects.shape, dtype=torch.float32)
         for places in self.places:
             by_level[torch.arange(count), places] = by_predictor
-        line, *network = (x.float()[:, :, None] * by_predictor[:, None] for x in inputs.values())
-        scores = [line, *(part.mT for part in network), by_level]
-        scores.append(mechanism.level_scores(self.rows.value, predictors).float())
+        scores = [
+            self.x.float()[:, :, None] * by_predictor[:, None],
+            *(by_predictor[:, :, None] * inputs.float()[:, None] for inputs in layers.values()),
+            by_level,
+            level_scores.float(),
+        ]
+        # A Gaussian prior stands in for each slope's own, and pulls it as hard.
+        slopes = self.slopes.abs().clamp(min=1e-6)
         precisions = [
-            self._slope_precisions(),
-            *(torch.full((part[0].numel(),), 1.0) for part in network),
-            mechanism.level_precisions[:, None].expand_as(mechanism.level_effects),
-            torch.full_like(mechanism.levels, _LEVELS_PRECISION),
+            _gradient(self.slope_penalty, slopes) / slopes,
+            *map(torch.ones_like, layers),
+            self.level_precisions[:, None].expand_as(self.level_effects),
+            torch.full_like(self.levels, _LEVELS_PRECISION),
         ]
         steps, optimism = sandwich_changes(
             torch.cat([part.flatten(1) for part in scores], 1),
             torch.cat([part.flatten().double() for part in precisions]),
             multipliers,
-            self.rows.generator,
+            generator,
         )
-        loss = optimism - float(mechanism.log_mass(self.rows.value, predictors).sum())
-        counts = self.rows.value.unique(return_counts=True)[1].double()
-        without_parents = -float(counts @ (counts / count).log())
-        return Assessment(
-            as_variants(mechanism, dict(zip(varied, steps.split(sizes), strict=True))),
-            1 - loss / without_parents if without_parents else torch.nan,
-        )
-
-    def _predictors(self) -> Tensor:
-        effects = (self.mechanism.level_effects[places] for places in self.places)
-        return sum(effects, self.x @ self.mechanism.slopes + self.offset)
-
-    @torch.enable_grad()
-    def _slopes(self, predictors: Tensor) -> Tensor:
-        """Of each row's log mass, by its predictors."""
-        predictors = predictors.detach().requires_grad_()
-        total = self.mechanism.log_mass(self.rows.value, predictors).sum()
-        return torch.autograd.grad(total, predictors)[0]
-
-    @torch.enable_grad()
-    def _slope_precisions(self) -> Tensor:
-        """Those of the Gaussian prior that pulls each slope as hard as its own prior does."""
-        slopes = self.mechanism.slopes
-        kept = slopes.detach().clone()
-        slopes.data.copy_(kept.abs().clamp(min=1e-6))
-        precisions = (
-            torch.autograd.grad(self.mechanism.slope_penalty(), slopes)[0] / slopes.detach()
-        )
-        slopes.data.copy_(kept)
-        return precisions
+        loss = optimism - float(self.log_mass(self.predictors()).sum())
+        return dict(zip(varied, steps.split(sizes), strict=True)), loss
 
     def _descend(self, anchor: Tensor) -> None:
-        mechanism, count = self.mechanism, len(self.rows)
-        weights = mechanism.slopes, mechanism.levels, mechanism.level_effects
+        weights = self.slopes, self.levels, self.level_effects
         optimiser = torch.optim.LBFGS(
             [parameter for parameter in weights if parameter.numel()],
             max_iter=60,
             history_size=10,
-            tolerance_change=1e-3 / count,
+            tolerance_change=1e-3 / len(self.x),
             line_search_fn="strong_wolfe",
         )
 
         def objective() -> Tensor:
             optimiser.zero_grad()
-            prior = mechanism.slope_penalty()
-            prior = prior + _LEVELS_PRECISION * (mechanism.levels - anchor).square().sum() / 2
-            prior = prior + (mechanism.level_precisions @ mechanism.level_effects**2).sum() / 2
-            loss = (prior - mechanism.log_mass(self.rows.value, self._predictors()).sum()) / count
+            prior = self.slope_penalty(self.slopes)
+            prior = prior + _LEVELS_PRECISION * (self.levels - anchor).square().sum() / 2
+            prior = prior + (self.level_precisions @ self.level_effects**2).sum() / 2
+            loss = (prior - self.log_mass(self.predictors()).sum()) / len(self.x)
             loss.backward()
             return loss.detach()
 
         optimiser.step(objective)
 
     def _learn_pooling(self) -> None:
-        """Each parent's precision moves to Σγ / Σeffect², as in `Ridge.by_evidence`."""
-        mechanism = self.mechanism
         # One curvature serves all rows, as a level's own few would give a poor one.
-        curvature = self._slopes(self._predictors()).square().mean(0)
-        sizes = list(mechanism.pooled.values())
-        rows = torch.cat(self.places).bincount(minlength=sum(sizes))[:, None]
-        determined = 1 / (1 + mechanism.level_precisions[:, None] / (rows * curvature))
-        parts = (mechanism.level_precisions, determined, mechanism.level_effects)
-        for precisions, shares, effects in zip(*(part.split(sizes) for part in parts), strict=True):
-            precisions.fill_((shares.sum() / (effects.square().sum() + 1e-9)).clamp(0.05, 1e4))
+        curvature = _gradient(self.log_mass, self.predictors()).square().mean(0)
+        rows = torch.cat([*self.places]).bincount(minlength=len(self.level_effects))[:, None]
+        determined = 1 / (1 + self.level_precisions[:, None] / (rows * curvature))
+        parents = torch.repeat_interleave(torch.tensor(self.level_counts))
+        learned = learned_precisions(determined.sum(1), self.level_effects.square().sum(1), parents)
+        self.level_precisions.copy_(learned.clamp(0.05, 1e4))
+
+
+@torch.enable_grad()
+def _gradient(function: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
+    at = at.detach().requires_grad_()
+    return torch.autograd.grad(function(at).sum(), at)[0]

@@ -24,11 +24,11 @@ _STANDARD_ERRORS_TO_BEND = 1.25
 _MIN_SHARE = 0.1
 _MAX_LEVERAGE = 0.95
 # Set so that conditional effects are covered, on the studies in docs/benchmarks.md.
-_FREEDOM_A_SEARCHED_SETTING = 4
+_DOF_A_SEARCHED_SETTING = 4
 
 
 @dataclass
-class Regression:
+class WeightedProblem:
     """A weighted least-squares problem.
 
     Attributes:
@@ -38,9 +38,9 @@ class Regression:
 
     x: Tensor
     pooled: list[Levels]
-    groups: Levels | None
     y: Tensor
     root_weight: Tensor
+    groups: Levels | None = None
 
     def line(self) -> Line:
         categories = [*self.pooled, *([self.groups] if self.groups else [])]
@@ -97,7 +97,7 @@ class Mean(nn.Module):
         self.limits = torch.stack([x.amin(0), x.amax(0)])
         self.reach = (_REACH * (self.limits[1] - self.limits[0])).clamp(min=1e-6)
 
-    def search(self, problem: Regression, tick: Callable[[], None]) -> None:
+    def search(self, problem: WeightedProblem, tick: Callable[[], None]) -> None:
         """Find the shapes of the forms. Their coefficients are left to `Blend`."""
         line, weight = problem.line(), problem.root_weight
         self.terms.search(problem.x, problem.y - problem.level_effects(line), weight, tick)
@@ -113,21 +113,23 @@ class Mean(nn.Module):
 class _FormFit:
     """One form beside the line. With M the line's residual maker, β = (FᵀMF + Λ)⁻¹ FᵀMy."""
 
-    def __init__(self, form: Form, problem: Regression, line: Line, line_leverage: Tensor) -> None:
+    def __init__(
+        self, form: Form, problem: WeightedProblem, line: Line, line_leverage: Tensor
+    ) -> None:
         self.form, self.prior, weight = form, form.prior(), problem.root_weight
         self.columns = form.columns(problem.x).double() * weight[:, None]
         features = self.columns @ self.prior.root
         y = problem.y * weight - self.columns @ self.prior.fixed
         self.features, left = line.residuals(features), line.residuals(y[:, None])[:, 0]
-        gram, freedom = features.T @ self.features, len(y) - int((~line.is_learned).sum())
+        gram, dof = features.T @ self.features, len(y) - int((~line.is_learned).sum())
         self.ridge = Ridge.by_evidence(
-            (gram + gram.T) / 2, features.T @ left, float(y @ left), freedom, self.prior.groups
+            (gram + gram.T) / 2, features.T @ left, float(y @ left), dof, self.prior.groups
         )
         self.residual = left - self.features @ self.ridge.coefficients
         own_leverage = (self.features @ self.ridge.inverse * self.features).sum(1)
         self.leverage = line_leverage + own_leverage
         # A fit's variance is in proportion to its degrees of freedom, and the search spent some.
-        searched = _FREEDOM_A_SEARCHED_SETTING * form.searched_freedom
+        searched = _DOF_A_SEARCHED_SETTING * form.searched_dof
         self.inflation = math.sqrt(1 + searched / max(float(own_leverage.sum()), 1))
 
     def coefficients(self, moments: Tensor | None = None) -> Tensor:
@@ -143,7 +145,7 @@ class Blend:
     when it is left out (Hansen and Racine 2012). That residual is r / (1 − leverage).
     """
 
-    def __init__(self, mean: Mean, network: RegressionNetwork, problem: Regression) -> None:
+    def __init__(self, mean: Mean, network: RegressionNetwork, problem: WeightedProblem) -> None:
         self.mean, self.problem, self.line = mean, problem, problem.line()
         self.forms, self.y = mean.forms(network), (problem.y * problem.root_weight)[:, None]
         leverage = self.line.leverage()
@@ -157,7 +159,7 @@ class Blend:
         self.leverages = torch.column_stack([leverage, *(fit.leverage for fit in self.fits)])
         self.leverages.clamp_(0, _MAX_LEVERAGE)
         # Leaving a row out does not undo the search that it took part in.
-        searched = self.y.new_tensor([0, *(fit.form.searched_freedom for fit in self.fits)])
+        searched = self.y.new_tensor([0, *(fit.form.searched_dof for fit in self.fits)])
         self.left_out = self.residuals / (1 - self.leverages) * (1 + searched / len(self.y))
         self.shares = self._chosen_shares()
         shares = zip(self.fits, self.shares[1:], strict=True)

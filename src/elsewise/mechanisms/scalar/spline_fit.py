@@ -1,9 +1,9 @@
-"""How a `SplineFlow` is fitted: robustly for its shapes, and then by least squares for its mean."""
+"""How a `Flow` is fitted: robustly for its shapes, and then by least squares for its mean."""
 
 import itertools
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,16 +13,13 @@ from elsewise.data.rows import Rows
 from elsewise.diagnostics import DataWarning, TimeLimitWarning, warn
 from elsewise.errors import listing
 from elsewise.mechanisms.scalar.calibration import Calibration
+from elsewise.mechanisms.scalar.flow import Flow
 from elsewise.mechanisms.scalar.link_choice import censored_ends, choose_link
 from elsewise.mechanisms.scalar.location_scale import Targets, Tick
-from elsewise.mechanisms.scalar.mean import Blend, Regression
-from elsewise.mechanisms.variants import Assessment, as_variants
+from elsewise.mechanisms.scalar.mean import Blend, WeightedProblem
 from elsewise.stats.least_squares import with_intercept
 from elsewise.stats.ridge import Levels
 from elsewise.training.budget import Budget
-
-if TYPE_CHECKING:
-    from elsewise.mechanisms.scalar.spline_flow import SplineFlow
 
 _MIN_ROWS_TO_BEND = 30
 # Beyond this the network has too few units, and the other forms do better in less time.
@@ -32,10 +29,24 @@ _MAX_WILD_ROWS, _WILD = 10, 9.0
 _NUDGE = 0.05
 
 
+@dataclass
 class SplineFit:
-    def __init__(self, flow: "SplineFlow", rows: Rows) -> None:
-        self.flow, self.rows, self.x = flow, rows, flow.features.of(rows)
-        self.robust, self.generator = flow.location_scale, rows.generator
+    """A flow, and the rows of the variable `name` that it is fitted to.
+
+    Attributes:
+        x: The parents as columns, apart from those that are pooled or are arrays.
+        pooled: The number of levels of each pooled parent.
+        shift: What is added to each row's mean from outside the flow, in spreads.
+        has_array_parents: If so, a network will add to the mean, and only its start is fitted.
+    """
+
+    flow: Flow
+    name: str
+    rows: Rows
+    x: Tensor
+    pooled: Mapping[str, int]
+    shift: Tensor
+    has_array_parents: bool
 
     def start(self, held_out: Rows, budget: Budget) -> None:
         flow, clock, steps = self.flow, budget.clock(), itertools.count()
@@ -47,55 +58,58 @@ class SplineFit:
 
         levels = self._rough_level_effects()
         targets = self._targets().less(levels)
-        self.robust.fit_straight(targets)
+        flow.location_scale.fit_straight(targets)
         may_bend = self.x.shape[1] > 0 and len(self.x) >= _MIN_ROWS_TO_BEND
         is_narrow = self.x.shape[1] <= _MAX_NETWORK_INPUTS
         try:
             if may_bend and is_narrow:
                 is_held_out = torch.tensor(np.isin(self.rows.positions, held_out.positions))
                 parts = targets[~is_held_out], targets[is_held_out]
-                self.robust.try_bending(*parts, self.generator, tick)
-            if may_bend and not flow.features.embedded:
+                flow.location_scale.try_bending(*parts, self.rows.generator, tick)
+            if may_bend and not self.has_array_parents:
                 self._search(levels, is_narrow, tick)
         except TimeoutError:
             message = (
-                f"time_limit cut short the fit of {flow.name!r}, which may miss a curve. Allow "
+                f"time_limit cut short the fit of {self.name!r}, which may miss a curve. Allow "
                 "more time."
             )
-            warn(TimeLimitWarning(message, [flow.name]))
-        if not flow.features.embedded:
+            warn(TimeLimitWarning(message, [self.name]))
+        if not self.has_array_parents:
             self.solve(self._location() + (0 if flow.mean.line.any() else levels))
 
     def solve(self, location: Tensor | None = None) -> None:
         """Fit all coefficients and the noise, given the shapes and a first guess at the mean."""
         flow, location = self.flow, self._location() if location is None else location
         kept = self._without_wild_rows(location, warns=True)
-        location, flow.gain = location[kept], torch.zeros_like(flow.gain)
+        location = location[kept]
+        flow.gain.zero_()
         flow.mean.cover(self.x)
         # One solve is exact, unless some values are only bounds.
         for _ in range(3 if flow.censored.any() else 1):
             errors = self._errors(self._blend(location))
-            self.robust.descend(errors, 6, is_centred=True)
+            flow.location_scale.descend(errors, 6, is_centred=True)
             location = self._location()
-        flow.fit_spline(errors.y / flow.log_spread(self.x).exp(), self.rows)
+        residual = errors.y / flow.log_spread(self.x).exp()
+        flow.spline.fit(flow.drawn_past_bounds(residual, self.rows.value, self.rows.generator))
         if not flow.censored.any():
             flow.spline.centre()
         log_scale = flow.log_spread(self.x)
         if not flow.is_straight_at(location, log_scale):
             flow.mean.shift(self._location_calibration(location, log_scale).solve())
         if self._has_gain:
-            flow.gain = self._gain_calibration(self._location(), log_scale).solve()
+            flow.gain.copy_(self._gain_calibration(self._location(), log_scale).solve())
 
-    def assess(self, multipliers: Tensor) -> Assessment:
+    def vary(self, multipliers: Tensor) -> tuple[dict[Tensor, Tensor], float]:
+        """The flow's tensors under each column of `multipliers`, and the R² of left-out rows."""
         flow, location = self.flow, self._location()
         kept = self._without_wild_rows(location)
         location, multipliers = location[kept], multipliers[kept].double()
         log_scale = flow.log_spread(self.x)
-        blend = Blend(flow.mean, self.robust.location, self._regression(location))
-        changes, means = blend.vary(multipliers, self.generator)
+        blend = Blend(flow.mean, flow.location_scale.location, self._regression(location))
+        changes, means = blend.vary(multipliers, self.rows.generator)
         errors = self._targets().less(location)
-        changes[self.robust.log_scale.coefficients], log_scales = self.robust.vary_spread(
-            errors, multipliers, self.generator
+        changes[flow.location_scale.log_scale.coefficients], log_scales = (
+            flow.location_scale.vary_spread(errors, multipliers, self.rows.generator)
         )
         means = means - means.mean(1, keepdim=True)
         if not flow.is_straight_at(location, log_scale):
@@ -111,34 +125,34 @@ class SplineFit:
             )
         value = self.rows.value
         missed = (value - self._value_moments(location, log_scale)[0]) * blend.optimism()
-        return Assessment(as_variants(flow, changes), float(1 - (missed**2).mean() / value.var()))
+        return changes, float(1 - (missed**2).mean() / value.var())
 
     def _standardise(self) -> None:
         flow, value = self.flow, self.rows.value
-        flow.censored = censored_ends(flow.kind, value)
+        flow.censored.copy_(censored_ends(flow.kind, value))
         choose_link(flow.link, flow.kind, value, self.x)
         free = flow.link(value)
         centre = free.median()
         # An outlier or two must not shrink all other values to nothing.
         reach = 5 * (free - centre).abs().quantile(0.9)
         spread = (free - centre).clamp(-reach, reach).std() if reach > 0 else free.std()
-        flow.moments = torch.stack([centre, spread])
+        flow.moments.copy_(torch.stack([centre, spread]))
 
     def _rough_level_effects(self) -> Tensor:
         y = self._targets().y.clamp(-6, 6)
-        if not self.flow.pooled:
+        if not self.pooled:
             return torch.zeros_like(y)
-        problem = Regression(self.x, self._pooled(), None, y, torch.ones_like(y))
+        problem = WeightedProblem(self.x, self._pooled(), y, root_weight=torch.ones_like(y))
         return problem.level_effects(problem.line())
 
     def _search(self, levels: Tensor, is_narrow: bool, tick: Tick) -> None:
-        tame = SplineFit(self.flow, self.rows)
+        tame = replace(self)
         location = self._location() + levels
         location = location[tame._without_wild_rows(location)]
         self.flow.mean.search(tame._regression(location), tick)
         if not is_narrow:
-            self.robust.try_bending_spread(
-                tame._errors(tame._blend(location)), self.generator, tick
+            self.flow.location_scale.try_bending_spread(
+                tame._errors(tame._blend(location)), self.rows.generator, tick
             )
 
     def _without_wild_rows(self, location: Tensor, warns: bool = False) -> Tensor:
@@ -156,13 +170,13 @@ class SplineFit:
         if count and warns:
             values = [f"{value:g}" for value in self.rows.value[order[-count:]].tolist()]
             message = (
-                f"{self.flow.name!r} is {listing(values, 3)} in {count} of its rows, so far from "
+                f"{self.name!r} is {listing(values, 3)} in {count} of its rows, so far from "
                 "the rest that they would decide its mean alone. They are left out of its fit. "
                 "Correct them, or make them NaN."
             )
-            warn(DataWarning(message, [self.flow.name]))
+            warn(DataWarning(message, [self.name]))
         if count:
-            self.rows, self.x = self.rows[kept.numpy()], self.x[kept]
+            self.rows, self.x, self.shift = self.rows[kept.numpy()], self.x[kept], self.shift[kept]
         return kept
 
     def _targets(self) -> Targets:
@@ -170,37 +184,37 @@ class SplineFit:
         return Targets(self.x, self.flow.standardised(value, self.x), self.flow.side(value))
 
     def _location(self) -> Tensor:
-        if self.flow.features.embedded:
-            return self.robust.location(self.x)
-        return self.flow.conditioner(self.x, self.rows.parents)[0]
+        if self.has_array_parents:
+            return self.flow.location_scale.location(self.x)
+        codes = [levels.codes for levels in self._pooled()]
+        return self.flow.location(self.x, codes) + self._correction()
 
     def _correction(self) -> Tensor:
-        correction = self.flow.correction(self.rows.parents, len(self.rows))
-        shift = 0 if correction is None else correction[:, 0]
-        return self.flow.log_spread(self.x).exp() * shift
+        return self.flow.log_spread(self.x).exp() * self.shift
 
     def _pooled(self) -> list[Levels]:
-        codes = self.flow.pooled_codes(self.rows.parents)
-        return list(map(Levels, codes, self.flow.pooled.values()))
+        return [Levels(self.rows.parent(name).long(), count) for name, count in self.pooled.items()]
 
     def _groups(self) -> Levels | None:
         if self.rows.groups is None:
             return None
-        labels, codes = torch.tensor(self.rows.groups[self.rows.positions]).unique(False, True)
+        labels, codes = torch.tensor(self.rows.groups[self.rows.positions]).unique(
+            return_inverse=True
+        )
         is_usable = len(labels) <= min(_MAX_GROUPS_WITH_EFFECTS, len(codes) - 1)
         return Levels(codes, len(labels)) if is_usable else None
 
-    def _regression(self, location: Tensor) -> Regression:
+    def _regression(self, location: Tensor) -> WeightedProblem:
         """Newton's step for a Gaussian likelihood, in which a censored value is only a bound."""
         log_scale = self.flow.log_spread(self.x)
         slope, weight, _ = self._targets().derivatives(location, log_scale, is_robust=False)
         y = location - slope / weight - self._correction()
-        return Regression(
-            self.x, self._pooled(), self._groups(), y, (weight / weight.mean()).sqrt()
+        return WeightedProblem(
+            self.x, self._pooled(), y, (weight / weight.mean()).sqrt(), self._groups()
         )
 
     def _blend(self, location: Tensor) -> Blend:
-        blend = Blend(self.flow.mean, self.robust.location, self._regression(location))
+        blend = Blend(self.flow.mean, self.flow.location_scale.location, self._regression(location))
         blend.apply()
         return blend
 
