@@ -237,7 +237,7 @@ def test_decoder_bcd_learns_the_graph_when_supervised():
     [
         (
             lambda given: {"x": given["x"][:, :3]},
-            "3 independent dimensions, fewer than the 4 hidden",
+            "3 independent dimensions, fewer than the 4 latent",
         ),
         (lambda given: {"x": np.tile(given["x"][:, :3], 3)}, "3 independent dimensions"),
         (lambda given: {"x": given["x"][1:]}, "one row for each of the 1499"),
@@ -246,7 +246,7 @@ def test_decoder_bcd_learns_the_graph_when_supervised():
         (lambda given: {"values": given["values"][:9]}, "values has shape"),
         (lambda given: {"values": None, "mixing": "neural"}, "needs the values"),
         (lambda given: {"values": None, "method": "decoder-bcd"}, "needs the value of every"),
-        (lambda given: {"method": ew.DecoderBCD(order=["z0"])}, "every hidden variable once"),
+        (lambda given: {"method": ew.DecoderBCD(order=["z0"])}, "every latent variable once"),
         (lambda given: {"mixing": "deep"}, "'deep' is not in the mixings"),
     ],
 )

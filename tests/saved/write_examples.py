@@ -50,7 +50,7 @@ def latent_images():
     latent = ew.discover_latent(
         blobs()["image"], intervened=values.notna(), values=values, mixing="neural", time_limit=15
     )
-    repeat_weights(latent._hidden.encoder.network)
+    repeat_weights(latent._latent.encoder.network)
     repeat_weights(latent.model.mechanisms["image"])
     return latent
 
@@ -66,7 +66,7 @@ def examples():
     latent = ew.discover_latent(
         data["vector"], intervened=values.notna(), values=values, mixing="neural"
     )
-    repeat_weights(latent._hidden.encoder.network)
+    repeat_weights(latent._latent.encoder.network)
     for module in (*scm.mechanisms.values(), latent.model.mechanisms["x"]):
         repeat_weights(module)
     posterior = ew.discover(table)

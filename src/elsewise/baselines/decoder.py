@@ -18,7 +18,7 @@ from elsewise.progress import progress_bar
 from elsewise.randomness import torch_generator
 from elsewise.stats.descent import adam_steps
 
-_MAX_CONDITIONS, _MAX_HIDDEN = 1000, 30
+_MAX_CONDITIONS, _MAX_LATENTS = 1000, 30
 # Hours of training, and 200 times what the paper takes.
 _MAX_STEPS = 1_000_000
 
@@ -28,7 +28,7 @@ class DecoderBCD:
     """Settings of Decoder BCD, a published baseline. Pass them as `method` to `discover_latent`.
 
     Args:
-        order: Every hidden variable, causes first. None learns the order.
+        order: Every latent variable, causes first. None learns the order.
         covariance: Their true covariance without experiments, to supervise with a KL term.
         fixed_weights: Causes by effects, NaN where a weight is to be learned. It needs `order`.
         steps: How many steps Adam takes.
@@ -187,9 +187,9 @@ def _problem_moments(problem: Problem) -> _Moments:
             "decoder-bcd needs the value of every intervention. Pass values=, or use the "
             "default method."
         )
-    if conditions.max() >= _MAX_CONDITIONS or len(problem.names) > _MAX_HIDDEN:
+    if conditions.max() >= _MAX_CONDITIONS or len(problem.names) > _MAX_LATENTS:
         raise InputError(
-            f"decoder-bcd takes at most {_MAX_HIDDEN} variables and {_MAX_CONDITIONS} sets "
+            f"decoder-bcd takes at most {_MAX_LATENTS} variables and {_MAX_CONDITIONS} sets "
             "of targets. Use the default method."
         )
     x = problem.x.reshape(len(problem.x), -1).astype(float)
@@ -210,9 +210,9 @@ def _orders(settings: Sequence[DecoderBCD], names: list[str]) -> Tensor | None:
     for setting in settings:
         if setting.order is None:
             return None
-        check_known(setting.order, names, "the hidden variables, but is in order")
+        check_known(setting.order, names, "the latent variables, but is in order")
         if sorted(setting.order) != names:
-            raise InputError("order must name every hidden variable once.")
+            raise InputError("order must name every latent variable once.")
         orders.append([names.index(name) for name in setting.order])
     return torch.tensor(orders)
 
@@ -252,7 +252,7 @@ def _matrices(frames: list[pd.DataFrame | None], names: list[str], option: str) 
             or sorted(frame.columns) != names
         ):
             raise InputError(
-                f"{option} must be a DataFrame with the hidden variables as rows and columns."
+                f"{option} must be a DataFrame with the latent variables as rows and columns."
             )
         cells = pd.Series(frame.loc[names, names].to_numpy().ravel())
         matrices.append(as_numbers(option, cells))

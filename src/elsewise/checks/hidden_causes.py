@@ -9,7 +9,7 @@ import numpy as np
 from elsewise.checks.findings import FLAGGED, HIDDEN_CAUSE, Finding
 from elsewise.data.conditions import distinct_rows
 from elsewise.data.kinds import Kind
-from elsewise.discovery.hidden_causes import Experiments
+from elsewise.discovery.refutation import ExperimentalEvidence
 from elsewise.graphs.hidden_causes import confounding
 from elsewise.scm.engine.worlds import World
 
@@ -30,7 +30,9 @@ def hidden_cause_findings(
     is_complete = ~np.isnan(values).any(1)
     was_set = np.column_stack([seen.is_set[name] for name in names])[is_complete]
     values = values[is_complete]
-    experiments = Experiments(values / (values.std(0) + 1e-300), was_set, distinct_rows(was_set)[0])
+    experiments = ExperimentalEvidence(
+        values / (values.std(0) + 1e-300), was_set, distinct_rows(was_set)[0]
+    )
     adjacency, declared = nx.to_numpy_array(graph, names, weight=None) > 0, confounding(graph)
     for first, second in combinations(targets, 2):
         a, b = names[first], names[second]

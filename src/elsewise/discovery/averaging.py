@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elsewise.discovery.constraints import Constraints
-from elsewise.discovery.design import Design
+from elsewise.discovery.design import ExperimentalDesign
 from elsewise.discovery.samplers.reversal import reoriented
 from elsewise.discovery.samplers.sampling import Graphs, sample_graphs
 from elsewise.discovery.score_choice import Choice, build_score, obstacle_to_nonlinear
 from elsewise.discovery.scores import building, local
-from elsewise.discovery.scores.groups import graph_chances
+from elsewise.discovery.scores.groups import states_in_graph
 from elsewise.discovery.scores.local import Score
 from elsewise.discovery.scores.scorer import Scorer
 from elsewise.stats.moments import centred
@@ -92,7 +92,9 @@ def averaged_posterior(
         graphs = _partly_reoriented(graphs, _TRUST_IN_SHAPE, may_reverse, scorer, power, generator)
         graphs.best = reoriented(graphs.best[None], may_reverse, scorer, _CLIMB, generator)[0]
     elif shape is not None and (choice.misfit or rows < _ROWS_TO_CHECK_SHAPE):
-        graphs = _partly_reoriented(graphs, 1 - _TRUST_IN_SHAPE, may_reverse, scorer, 0, generator)
+        graphs = _partly_reoriented(
+            graphs, 1 - _TRUST_IN_SHAPE, may_reverse, scorer, power=0, generator=generator
+        )
     return Averaged(graphs, choice.misfit, power, shape is not None)
 
 
@@ -112,10 +114,10 @@ def _readings_of_the_conditions(choice: Choice) -> list[tuple[float, Score]]:
     """
     design, blocks = choice.columns.design, choice.regressions.blocks
     may_change = ~design.is_target.T & ~design.is_reference & (design.rows_for > 0)
-    differs = graph_chances(choice.score, choice.graph)[:, :, local.RESCALED :].sum(2)
+    differs = states_in_graph(choice.score, choice.graph)[:, :, local.RESCALED :].sum(2)
     doubt = float(np.clip(differs[may_change].sum() / max(may_change.sum(), 1), _LEAST_DOUBT, 0.9))
     is_cut = design.left_out | (design.was_set & (design.interventions != "soft"))
-    as_given = Design.pooled(is_cut)
+    as_given = ExperimentalDesign.pooled(is_cut)
     deviations = [centred(block, design.group) for block in blocks]
     within = building.gaussian_score(deviations, as_given)
     if not is_cut.any():
@@ -125,7 +127,10 @@ def _readings_of_the_conditions(choice: Choice) -> list[tuple[float, Score]]:
         (1 - doubt, choice.score),
         (doubt * (1 - _IDEAL_SHARE - _BLIND_SHARE), within),
         (doubt * _IDEAL_SHARE, ideal),
-        (doubt * _BLIND_SHARE, building.gaussian_score(deviations, Design.pooled(design.left_out))),
+        (
+            doubt * _BLIND_SHARE,
+            building.gaussian_score(deviations, ExperimentalDesign.pooled(design.left_out)),
+        ),
     ]
 
 

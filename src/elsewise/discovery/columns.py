@@ -10,7 +10,7 @@ from elsewise.data.dataset import Dataset
 from elsewise.data.guesses import warn_of_guessed_kinds
 from elsewise.data.kinds import Categorical, OrderedLabels
 from elsewise.diagnostics import MissingDataWarning, warn
-from elsewise.discovery.design import Design
+from elsewise.discovery.design import ExperimentalDesign
 from elsewise.errors import InputError, listing
 
 _MIN_ROWS = 5
@@ -31,7 +31,7 @@ class Columns:
 
     names: list[str]
     values: np.ndarray
-    design: Design
+    design: ExperimentalDesign
     is_category: np.ndarray
     is_discrete: np.ndarray
     error: np.ndarray | None = None
@@ -76,7 +76,7 @@ class Columns:
         if is_discrete.all() and condition is None and interventions == "auto":
             # A table that may change freely takes with it all that the experiment says of edges.
             interventions = "hard"
-        design = Design.of(values, is_discrete, intervened, condition, interventions)
+        design = ExperimentalDesign.of(values, is_discrete, intervened, condition, interventions)
         columns = cls(names, values, design, is_category, is_discrete)
         columns._refuse_redundancy()
         return columns

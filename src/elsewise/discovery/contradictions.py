@@ -3,7 +3,7 @@
 import numpy as np
 
 from elsewise.diagnostics import AssumptionWarning, warn
-from elsewise.discovery.design import MIN_GROUP_ROWS, Design
+from elsewise.discovery.design import MIN_GROUP_ROWS, ExperimentalDesign
 from elsewise.discovery.residuals import Regressions, least_squares
 from elsewise.discovery.score_choice import Choice, build_score
 from elsewise.discovery.scores import building
@@ -68,7 +68,7 @@ def _warn(choice: Choice, edges: list[tuple[int, int]], reason: str) -> None:
 
 def _fails_to_respond(
     regressions: Regressions,
-    design: Design,
+    design: ExperimentalDesign,
     graph: np.ndarray,
     cause: int,
     effect: int,

@@ -17,7 +17,7 @@ _MAX_TARGETED_GROUPS = 100
 
 
 @dataclass
-class Design:
+class ExperimentalDesign:
     """N rows of d variables in G groups. A group is one condition's rows with one set of targets.
 
     Rows whose set of targets is rare join the untargeted group of their condition.
@@ -52,7 +52,7 @@ class Design:
         intervened: pd.DataFrame,
         condition: pd.Series | None,
         interventions: str,
-    ) -> "Design":
+    ) -> "ExperimentalDesign":
         was_set = intervened.to_numpy()
         named = conditions_from_targets(intervened) if condition is None else condition
         label, labels = pd.factorize(named)
@@ -81,35 +81,30 @@ class Design:
         given = intervened.groupby(label).any().set_axis(pd.Index(list(labels), name=named.name))
         return cls(
             interventions,
-            condition is not None,
-            was_set,
-            group,
-            is_target,
-            left_out,
-            references,
-            given,
-            members,
+            is_named=condition is not None,
+            was_set=was_set,
+            group=group,
+            is_target=is_target,
+            left_out=left_out,
+            references=references,
+            given=given,
+            members=members,
         )
 
     @classmethod
-    def pooled(cls, was_set: np.ndarray) -> "Design":
+    def pooled(cls, was_set: np.ndarray) -> "ExperimentalDesign":
         """One group, in which every experiment is hard and changes nothing but its targets."""
         rows, variables = was_set.shape
-        group, references = np.zeros(rows, int), np.zeros(variables, int)
-        is_target, given = (
-            np.zeros((1, variables), bool),
-            pd.DataFrame(was_set.any(0, keepdims=True)),
-        )
         return cls(
             "hard",
-            False,
-            was_set,
-            group,
-            is_target,
-            was_set,
-            references,
-            given,
-            np.ones((1, 1), bool),
+            is_named=False,
+            was_set=was_set,
+            group=np.zeros(rows, int),
+            is_target=np.zeros((1, variables), bool),
+            left_out=was_set,
+            references=np.zeros(variables, int),
+            given=pd.DataFrame(was_set.any(0, keepdims=True)),
+            members=np.ones((1, 1), bool),
         )
 
     @property

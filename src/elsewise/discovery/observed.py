@@ -17,8 +17,8 @@ from elsewise.discovery.contradictions import SURE, warn_of_failed_experiments, 
 from elsewise.discovery.design import INTERVENTIONS
 from elsewise.discovery.directions import BASES, direction_bases
 from elsewise.discovery.genes import chosen_genes
-from elsewise.discovery.hidden_causes import Experiments
 from elsewise.discovery.posterior import GraphPosterior
+from elsewise.discovery.refutation import ExperimentalEvidence
 from elsewise.discovery.samplers.sampling import (
     MAX_VARIABLES,
     Graphs,
@@ -115,7 +115,7 @@ def discover(
             )
             found = _by_plain_lines(columns, constraints, method, equal_variances, seed)
         else:
-            choice = choose_score(columns, score, may_rank, constraints, generator)
+            choice = choose_score(columns, score, constraints, generator, may_rank=may_rank)
             choice, averaged = _without_refuted_edges(
                 choice, score == "auto", constraints, method, generator
             )
@@ -157,7 +157,7 @@ def _without_refuted_edges(
     columns, design = choice.columns, choice.columns.design
     if choice.is_curved or columns.is_category.any() or not design.was_set.any():
         return choice, averaged
-    experiments = Experiments(
+    experiments = ExperimentalEvidence(
         np.hstack(columns.blocks(choice.ranked)), design.was_set, design.group
     )
     is_free = ~constraints.required

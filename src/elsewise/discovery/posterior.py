@@ -158,7 +158,7 @@ class GraphPosterior:
         """
         if self._targets is None:
             raise InputError(
-                "This posterior has no targets: it is over hidden variables, or an earlier version "
+                "This posterior has no targets: it is over latent variables, or an earlier version "
                 "saved it. For observed variables, run discover again."
             )
         return self._targets[self.names].copy()

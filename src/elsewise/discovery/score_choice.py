@@ -9,12 +9,12 @@ from elsewise.diagnostics import AssumptionWarning, DataWarning, warn
 from elsewise.discovery.columns import Columns
 from elsewise.discovery.constraints import Constraints
 from elsewise.discovery.curvature import strongest_curve, suspected_curve
-from elsewise.discovery.design import Design
+from elsewise.discovery.design import ExperimentalDesign
 from elsewise.discovery.residuals import Regressions
 from elsewise.discovery.samplers.sampling import local_optima
 from elsewise.discovery.samplers.search import search
 from elsewise.discovery.scores import building, local
-from elsewise.discovery.scores.groups import graph_chances, with_learned_rates, with_rates
+from elsewise.discovery.scores.groups import states_in_graph, with_learned_rates, with_rates
 from elsewise.discovery.scores.local import Score
 from elsewise.discovery.scores.scorer import Scorer
 from elsewise.errors import InputError, listing
@@ -86,7 +86,9 @@ class Choice:
         design = self.columns.design
         is_usable = ~design.left_out
         if self.score.has_conditions:
-            is_apart = graph_chances(self.score, self.graph)[:, :, local.REWEIGHTED :].sum(2) > 0.5
+            is_apart = (
+                states_in_graph(self.score, self.graph)[:, :, local.REWEIGHTED :].sum(2) > 0.5
+            )
             is_apart |= design.is_target.T & ~design.is_reference
             is_usable &= ~is_apart.T[design.group]
         return Regressions(self.columns.blocks(self.ranked), design.group, is_usable)
@@ -98,7 +100,7 @@ class Choice:
         return self.regressions.misfit(self.graph, numbers, self.is_curved) if len(numbers) else 0.0
 
 
-def takes_targets_as_given(score: Score, design: Design) -> bool:
+def takes_targets_as_given(score: Score, design: ExperimentalDesign) -> bool:
     """A table has no intercept to change alone. A condition that changes it takes with it all that
     those rows say of the edges, so that is allowed only where the user named the conditions.
     """
@@ -116,9 +118,10 @@ def build_score(likelihood: int, columns: Columns, ranked: np.ndarray) -> Score:
 def choose_score(
     columns: Columns,
     wanted: str,
-    may_rank: bool,
     constraints: Constraints,
     generator: np.random.Generator,
+    *,
+    may_rank: bool,
 ) -> Choice:
     names = np.array(columns.names)
     obstacle = obstacle_to_nonlinear(columns)

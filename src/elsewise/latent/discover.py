@@ -19,7 +19,7 @@ from elsewise.discovery.score_choice import MAX_NONLINEAR_VARIABLES, SCORES
 from elsewise.discovery.weights import thresholded
 from elsewise.errors import InputError, check_known, listing
 from elsewise.latent.experiments import Experiments
-from elsewise.latent.model import Hidden, LatentModel
+from elsewise.latent.model import LatentModel, LatentVariables
 from elsewise.latent.posterior import LatentPosterior
 from elsewise.latent.structure import Structure, find_structure
 from elsewise.latent.unmixing.choice import recover
@@ -57,7 +57,7 @@ def discover_latent(
     Args:
         x: Vectors (n, D), or images (n, H, W) or (n, H, W, C). Or a sparse matrix of counts. Or a
             `Dataset` with one of those, whose own targets and condition are then the defaults.
-        intervened: Boolean, one column for each hidden variable: true where it was set.
+        intervened: Boolean, one column for each latent variable: true where it was set.
         values: What it was set to, in the shape of `intervened`; NaN where that is unknown. Only
             the cells where `intervened` is true are used.
         mixing: "linear" or "neural". "auto" takes a network only if it fits held-out rows better.
@@ -68,7 +68,7 @@ def discover_latent(
         score: "linear", "nonlinear" or "auto", as in `discover`.
         device: Where the encoder and the generator of x train and answer, as in `SCM.fit`.
         condition: Each row's batch. A batch may add an offset to every sensor.
-        anchors: A hidden variable to the sensor that reads it alone, by position or name. That
+        anchors: A latent variable to the sensor that reads it alone, by position or name. That
             identifies it even if its experiment only shifts or scales it.
         interventions: For experiments of unknown value: "hard" if they cut a target from its
             causes, or "soft". "auto" takes all as hard if a quarter of them visibly are.
@@ -79,8 +79,8 @@ def discover_latent(
 
     >>> from elsewise.simulate.latent import chain_problem
     >>> chain = chain_problem()
-    >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
-    >>> list(hidden.best().edges)
+    >>> found = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+    >>> list(found.best().edges)
     [('z0', 'z1'), ('z1', 'z2')]
     """
     budget, generator = Budget.starting_now(time_limit), numpy_generator(seed)
@@ -96,7 +96,9 @@ def discover_latent(
         names = experiments.names
         _check_options(len(names), mixing, method, time_limit, score)
         is_plain = not (
-            experiments.anchors or experiments.reader.batches or experiments.reader.depth
+            experiments.anchors
+            or experiments.preprocessing.batches
+            or experiments.preprocessing.depth
         )
         if isinstance(method, DecoderBCD) and not is_plain:
             raise InputError("decoder-bcd takes no counts, condition or anchors. Use the default.")
@@ -125,7 +127,7 @@ def discover_latent(
                 )
             )
         has_units = recovery.has_units & recovery.identified
-        hidden = Hidden(names, recovery.encoder, recovery.identified, has_units)
+        latent = LatentVariables(names, recovery.encoder, recovery.identified, has_units)
         fits_now = isinstance(experiments.kind, Image) and time_limit is not None
         if not fits_now:
             # The caller may change x before the model is first asked for.
@@ -138,7 +140,7 @@ def discover_latent(
             structure.score,
             names if structure.score == "linear" else [],
             experiments.given_order,
-            hidden=hidden,
+            latent=latent,
             quality=recovery.quality,
             obstacles={names[node]: reason for node, reason in recovery.obstacles.items()},
             make_model=partial(
@@ -146,7 +148,7 @@ def discover_latent(
                 experiments,
                 z,
                 structure,
-                hidden,
+                latent,
                 recovery,
                 seed,
                 seconds,
@@ -169,7 +171,7 @@ def _reasons(obstacles: dict[int, str], names: list[str]) -> str:
 
 
 def _check_options(
-    hidden: int, mixing: str, method: str | DecoderBCD, time_limit: float | None, score: str
+    latents: int, mixing: str, method: str | DecoderBCD, time_limit: float | None, score: str
 ) -> None:
     """Refuse what could not act, before anything trains."""
     if isinstance(method, DecoderBCD):
@@ -182,23 +184,23 @@ def _check_options(
             )
         return
     check_known([method], ("auto", "exact", "mcmc", "decoder-bcd"), "the methods")
-    check_size(hidden, method)
-    if score == "nonlinear" and hidden > MAX_NONLINEAR_VARIABLES:
+    check_size(latents, method)
+    if score == "nonlinear" and latents > MAX_NONLINEAR_VARIABLES:
         raise InputError(
-            f"The nonlinear score takes at most {MAX_NONLINEAR_VARIABLES} variables, not {hidden}. "
-            "Use score='linear'."
+            f"The nonlinear score takes at most {MAX_NONLINEAR_VARIABLES} variables, not "
+            f"{latents}. Use score='linear'."
         )
 
 
 def _by_decoder_bcd(
     experiments: Experiments, settings: DecoderBCD, seed: int, generator: np.random.Generator
 ) -> tuple[Recovery, Structure]:
-    hidden = len(experiments.names)
+    latents = len(experiments.names)
     # The rank test says what no method could identify.
     linear = linear_recovery(experiments, Projection.of(experiments), generator)
     fit = fit_decoder_bcd([experiments], [settings], seed)
-    graphs, weights = thresholded(fit.weights[0], np.ones(hidden), "decoder-bcd")
-    encoder = Encoder(experiments.kind, np.linalg.pinv(fit.decoder[0]), np.zeros(hidden))
+    graphs, weights = thresholded(fit.weights[0], np.ones(latents), "decoder-bcd")
+    encoder = Encoder(experiments.kind, np.linalg.pinv(fit.decoder[0]), np.zeros(latents))
     estimates = pd.DataFrame(encoder(experiments.x))
     agreement = estimates.corrwith(pd.DataFrame(linear.encoder(experiments.x))).abs().to_numpy()
     if not linear.identified.all():
@@ -218,7 +220,7 @@ def _fit_model(
     experiments: Experiments,
     z: np.ndarray,
     structure: Structure,
-    hidden: Hidden,
+    latent: LatentVariables,
     recovery: Recovery,
     seed: int,
     time_limit: float | None,
@@ -241,7 +243,7 @@ def _fit_model(
         graphs.append(nx.relabel_nodes(nx.DiGraph(adjacency), dict(enumerate(names))))
         graphs[-1].add_node(observation)  # It has no edge if no variable was identified.
         graphs[-1].add_edges_from((name, observation) for name in names)
-    is_linear = hidden.encoder.network is None and not isinstance(experiments.kind, Counts)
+    is_linear = latent.encoder.network is None and not isinstance(experiments.kind, Counts)
     chosen = {observation: LinearGaussian()} if is_linear else {}
     options = FitOptions(seed, Budget.starting_now(time_limit), workers=workers)
     model = AveragedModel.fitted(
@@ -250,4 +252,4 @@ def _fit_model(
     take_posterior_weights(
         model.state, structure, experiments.names, z, experiments.was_set, recovery.error
     )
-    return LatentModel(model.state, hidden)
+    return LatentModel(model.state, latent)

@@ -1,4 +1,4 @@
-"""Observations, and what experiments did to the hidden variables behind them."""
+"""Observations, and what experiments did to the latent variables behind them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,14 +11,14 @@ from elsewise.data.dataset import Dataset, checked_mask
 from elsewise.data.kinds import Counts, Image, Kind, Real, Volume
 from elsewise.errors import InputError, check_count, check_known, listing
 from elsewise.latent.screening import batch_offsets
-from elsewise.latent.unmixing.encoder import Encoder, Reader
+from elsewise.latent.unmixing.encoder import Encoder, Preprocessing
 
-MAX_HIDDEN = 100
+MAX_LATENTS = 100
 
 
 @dataclass
 class Experiments:
-    """The hidden variables are sorted by name, so that their order cannot matter.
+    """The latent variables are sorted by name, so that their order cannot matter.
 
     Attributes:
         was_set: (N, d).
@@ -27,7 +27,7 @@ class Experiments:
         interventions: "auto", "hard" or "soft", for those whose values are unknown.
         batch: Each row's, if x comes in batches.
         given_order: The names as the user listed them.
-        reader: What turns x into `sensors`.
+        preprocessing: What turns x into `sensors`.
         sensors: (N, D) x as linear unmixing sees it: flat, normalised, and without batch offsets.
     """
 
@@ -40,7 +40,7 @@ class Experiments:
     interventions: str = "auto"
     batch: pd.Series | None = None
     given_order: list[str] = field(default_factory=list)
-    reader: Reader = field(default_factory=Reader)
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
     sensors: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
     @property
@@ -63,11 +63,11 @@ class Experiments:
             if intervened is None:
                 intervened = x.intervened.loc[:, x.intervened.any()]
         if intervened is None:
-            raise InputError("Say which hidden variables each row set, with intervened=.")
+            raise InputError("Say which latent variables each row set, with intervened=.")
         kind = observed.kind("x")
         if isinstance(kind, Volume):
             raise InputError(
-                f"x has shape {observed['x'].shape}, so it holds volumes. Hidden variables are "
+                f"x has shape {observed['x'].shape}, so it holds volumes. Latent variables are "
                 "found from vectors or 2-D images: take one slice a case, or measure features."
             )
         x = observed["x"] if isinstance(kind, Counts) else kind.encode("x", observed["x"])
@@ -76,18 +76,18 @@ class Experiments:
         is_frame = isinstance(intervened, pd.DataFrame) and len(intervened) == len(observed)
         mask = checked_mask(intervened, intervened.index if is_frame else observed.index)
         names, dimensions = sorted(mask.columns), kind.size
-        if not 2 <= len(names) <= MAX_HIDDEN:
+        if not 2 <= len(names) <= MAX_LATENTS:
             raise InputError(
-                f"intervened names {len(names)} hidden variables; there must be 2 to {MAX_HIDDEN}."
+                f"intervened names {len(names)} latent variables; there must be 2 to {MAX_LATENTS}."
             )
         if observation_name(kind) in names:
             raise InputError(
-                f"{observation_name(kind)!r} is the observation's name. Rename that hidden "
+                f"{observation_name(kind)!r} is the observation's name. Rename that latent "
                 "variable."
             )
         if len(observed) < 10 * len(names):
             raise InputError(
-                f"{len(names)} hidden variables need {10 * len(names)} rows or more; x has "
+                f"{len(names)} latent variables need {10 * len(names)} rows or more; x has "
                 f"{len(observed)}."
             )
         if dimensions < len(names):
@@ -104,20 +104,22 @@ class Experiments:
 
     def linear_encoder(self, matrix: np.ndarray, centre: np.ndarray, offset: Any = 0.0) -> Encoder:
         """The one that gives (sensors − centre) @ matrix + offset."""
-        return Encoder(self.kind, matrix, offset - centre @ matrix, reader=self.reader)
+        return Encoder(
+            self.kind, matrix, offset - centre @ matrix, preprocessing=self.preprocessing
+        )
 
     def _read_sensors(self) -> None:
         if isinstance(self.kind, Counts):
-            self.reader = Reader.of_counts(self.x, list(self.anchors.values()))
+            self.preprocessing = Preprocessing.of_counts(self.x, list(self.anchors.values()))
             self.anchors = {
-                node: self.reader.genes.index(one) for node, one in self.anchors.items()
+                node: self.preprocessing.genes.index(one) for node, one in self.anchors.items()
             }
-        self.sensors = self.reader(self.x)
+        self.sensors = self.preprocessing(self.x)
         if self.batch is not None and self.batch.nunique() > 1:
             codes, labels = pd.factorize(self.batch)
-            self.reader.offsets = batch_offsets(self.sensors, codes, self.conditions())
-            self.reader.batches = [str(label) for label in labels]
-            self.sensors = self.reader(self.x, self.batch)
+            self.preprocessing.offsets = batch_offsets(self.sensors, codes, self.conditions())
+            self.preprocessing.batches = [str(label) for label in labels]
+            self.sensors = self.preprocessing(self.x, self.batch)
 
     def varying(self) -> np.ndarray:
         """The variables with enough known values, not all alike, to give them units."""
@@ -154,7 +156,7 @@ def _checked_batch(condition: Any, rows: int) -> pd.Series:
 
 
 def _checked_anchors(anchors: Mapping[str, Any], names: list[str], kind: Kind) -> dict[int, int]:
-    check_known(anchors, names, "the hidden variables, but is in anchors")
+    check_known(anchors, names, "the latent variables, but is in anchors")
     features, found = getattr(kind, "features", ()), {}
     for name, feature in anchors.items():
         if isinstance(feature, str):
@@ -169,7 +171,7 @@ def _checked_anchors(anchors: Mapping[str, Any], names: list[str], kind: Kind) -
 
 def too_few_dimensions(dimensions: int, names: list[str]) -> InputError:
     return InputError(
-        f"x varies in {dimensions} independent dimensions, fewer than the {len(names)} hidden "
+        f"x varies in {dimensions} independent dimensions, fewer than the {len(names)} latent "
         f"variables ({listing(names)}). Add sensors, or name fewer variables."
     )
 

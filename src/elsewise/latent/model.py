@@ -1,4 +1,4 @@
-"""An SCM over the hidden variables, with the observation as a child of them all."""
+"""An SCM over the latent variables, with the observation as a child of them all."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,8 +21,8 @@ from elsewise.scm.saving import state_from_saved
 from elsewise.scm.state import ModelState
 
 
-class Hidden:
-    """How to encode the hidden variables, and which of them may be set."""
+class LatentVariables:
+    """How to encode the latent variables, and which of them may be set."""
 
     def __init__(
         self, names: Sequence[str], encoder: Encoder, identified: np.ndarray, has_units: np.ndarray
@@ -66,7 +66,7 @@ class Hidden:
         return saved
 
     @classmethod
-    def from_saved(cls, saved: Saved, device: torch.device) -> "Hidden":
+    def from_saved(cls, saved: Saved, device: torch.device) -> "LatentVariables":
         about = saved.description
         return cls(
             about["names"],
@@ -77,25 +77,25 @@ class Hidden:
 
 
 class LatentModel(CausalModel):
-    """Wherever a row has its observation, hidden values that are not given are encoded from it."""
+    """Wherever a row has its observation, latent values that are not given are encoded from it."""
 
-    def __init__(self, state: ModelState, hidden: Hidden) -> None:
+    def __init__(self, state: ModelState, latent: LatentVariables) -> None:
         super().__init__(state)
-        self.hidden = hidden
+        self.latent = latent
 
     def can_set(self, name: str) -> bool:
-        return super().can_set(name) and bool(self.hidden.identified.get(name, True))
+        return super().can_set(name) and bool(self.latent.identified.get(name, True))
 
     def parse_do(self, do: Do | None, index: pd.Index) -> Interventions:
-        self.hidden.check(do if isinstance(do, Mapping) else {})
+        self.latent.check(do if isinstance(do, Mapping) else {})
         return super().parse_do(do, index)
 
     def with_readings(self, data: Dataset) -> Dataset:
-        observation = self.hidden.observation
+        observation = self.latent.observation
         if observation not in data:
             return data
-        x, frame = self.hidden.encoder.kind.encode(observation, data[observation]), data.to_frame()
-        estimates = self.hidden.encode(x, data.condition)
+        x, frame = self.latent.encoder.kind.encode(observation, data[observation]), data.to_frame()
+        estimates = self.latent.encode(x, data.condition)
         estimates[missing_rows(x)] = np.nan
         for name in estimates.columns.intersection(list(self.kinds)):
             given = self.kinds[name].encode(name, frame[name]) if name in frame else np.nan
@@ -105,10 +105,10 @@ class LatentModel(CausalModel):
 
     def to_saved(self) -> Saved:
         saved = super().to_saved()
-        saved.add_part("hidden", self.hidden.to_saved())
+        saved.add_part("hidden", self.latent.to_saved())
         return saved
 
     @classmethod
     def from_saved(cls, saved: Saved, device: torch.device) -> "LatentModel":
-        hidden = Hidden.from_saved(saved.part("hidden"), device)
-        return cls(state_from_saved(saved, {}, device), hidden)
+        latent = LatentVariables.from_saved(saved.part("hidden"), device)
+        return cls(state_from_saved(saved, {}, device), latent)

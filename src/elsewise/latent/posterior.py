@@ -13,13 +13,13 @@ from elsewise.data.dataset import Dataset
 from elsewise.discovery.posterior import GraphPosterior
 from elsewise.io.model_file import Saved
 from elsewise.latent.experiments import observations
-from elsewise.latent.model import Hidden, LatentModel
+from elsewise.latent.model import LatentModel, LatentVariables
 from elsewise.scm.engine.interventions import Do
 from elsewise.training.devices import CPU
 
 
 class LatentPosterior(GraphPosterior):
-    """A posterior over graphs of hidden variables, which can also encode and change them in x.
+    """A posterior over graphs of latent variables, which can also encode and change them in x.
 
     `discover_latent` returns one, and `load` opens a saved one. You do not construct it yourself.
 
@@ -32,29 +32,29 @@ class LatentPosterior(GraphPosterior):
 
     >>> from elsewise.simulate.latent import chain_problem
     >>> chain = chain_problem()
-    >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
-    >>> hidden.mixing, bool(hidden.identified.all()), hidden.diagnostics
+    >>> found = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+    >>> found.mixing, bool(found.identified.all()), found.diagnostics
     ('linear', True, ())
     """
 
     def __init__(
         self,
         *parts: Any,
-        hidden: Hidden,
+        latent: LatentVariables,
         quality: np.ndarray,
         obstacles: dict[str, str],
         make_model: Callable[[], LatentModel],
     ) -> None:
         super().__init__(*parts)
-        self._hidden, self._make_model, self._obstacles = hidden, make_model, obstacles
-        self.mixing = "linear" if hidden.encoder.network is None else "neural"
-        self.identified = hidden.identified[self.names]
-        self.has_units = hidden.has_units[self.names]
+        self._latent, self._make_model, self._obstacles = latent, make_model, obstacles
+        self.mixing = "linear" if latent.encoder.network is None else "neural"
+        self.identified = latent.identified[self.names]
+        self.has_units = latent.has_units[self.names]
         self.recovery = pd.Series(quality, self._order)[self.names]
 
     @cached_property
     def model(self) -> LatentModel:
-        """The SCM of the hidden variables and the observation, averaged over graphs.
+        """The SCM of the latent variables and the observation, averaged over graphs.
 
         It is fitted when first needed, unless discovery was given images and a time limit.
 
@@ -64,8 +64,8 @@ class LatentPosterior(GraphPosterior):
 
         >>> from elsewise.simulate.latent import chain_problem
         >>> chain = chain_problem()
-        >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
-        >>> hidden.model.sample(4)["x"].shape
+        >>> found = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+        >>> found.model.sample(4)["x"].shape
         (4, 5)
         """
         model = self._make_model()
@@ -73,50 +73,50 @@ class LatentPosterior(GraphPosterior):
         return model
 
     def encode(self, x: Any) -> pd.DataFrame:
-        """Estimate the hidden variables behind observations.
+        """Estimate the latent variables behind observations.
 
         Args:
             x: Vectors or images, shaped and scaled like those that discovery was given. A
                 `Dataset` with a condition has the offsets of the known batches taken out.
 
         Returns:
-            A DataFrame with a row for each observation and a column for each hidden variable.
+            A DataFrame with a row for each observation and a column for each latent variable.
             One without units is standardised, and an unidentified one's column is arbitrary.
 
         >>> from elsewise.simulate.latent import chain_problem
         >>> chain = chain_problem()
-        >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
-        >>> np.allclose(hidden.encode(chain.x), chain.z)
+        >>> found = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+        >>> np.allclose(found.encode(chain.x), chain.z)
         True
         """
         observed = self._observed(x)
-        z = self._hidden.encode(observed[self._hidden.observation], observed.condition)
+        z = self._latent.encode(observed[self._latent.observation], observed.condition)
         return z[self.names].set_axis(observed.index)
 
     def counterfactual(self, x: Any, do: Do) -> np.ndarray:
         """What these observations would have been under `do`, by the best graph.
 
-        All that the hidden variables do not explain is kept. For draws that range over graphs,
+        All that the latent variables do not explain is kept. For draws that range over graphs,
         ask `model`.
 
         Args:
             x: Vectors or images, shaped and scaled like those that discovery was given.
-            do: The hidden variables to set, as in `SCM.counterfactual`. Each must be identified.
+            do: The latent variables to set, as in `SCM.counterfactual`. Each must be identified.
 
         Returns:
             An array of the same shape as `x`.
 
         >>> from elsewise.simulate.latent import chain_problem
         >>> chain = chain_problem()
-        >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
-        >>> changed = hidden.counterfactual(chain.x[:2], {"z1": 3})
-        >>> hidden.encode(changed)["z1"].round(2).tolist()
+        >>> found = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+        >>> changed = found.counterfactual(chain.x[:2], {"z1": 3})
+        >>> found.encode(changed)["z1"].round(2).tolist()
         [3.0, 3.0]
         """
         best = LatentModel(
-            replace(self.model.state, graphs=self.model.state.graphs[:1]), self._hidden
+            replace(self.model.state, graphs=self.model.state.graphs[:1]), self._latent
         )
-        return best.counterfactual(self._observed(x), do)[self._hidden.observation]
+        return best.counterfactual(self._observed(x), do)[self._latent.observation]
 
     def suggest(self) -> pd.Series:
         """Rank the variables by what an experiment that sets each would tell about the graph.
@@ -127,15 +127,15 @@ class LatentPosterior(GraphPosterior):
 
         >>> from elsewise.simulate.latent import chain_problem
         >>> chain = chain_problem()
-        >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
-        >>> bool(hidden.suggest().max() < 1)
+        >>> found = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+        >>> bool(found.suggest().max() < 1)
         True
         """
         bits = super().suggest().where(self.identified, np.inf)
         return bits.sort_values(ascending=False, kind="stable")
 
     def variables(self) -> pd.DataFrame:
-        """How well each hidden variable is known.
+        """How well each latent variable is known.
 
         Returns:
             A DataFrame with a row for each, and the columns `identified`, `has_units` and
@@ -144,8 +144,8 @@ class LatentPosterior(GraphPosterior):
 
         >>> from elsewise.simulate.latent import chain_problem
         >>> chain = chain_problem()
-        >>> hidden = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
-        >>> hidden.variables().round(2)
+        >>> found = ew.discover_latent(chain.x, intervened=chain.intervened, values=chain.values)
+        >>> found.variables().round(2)
             identified  has_units  recovery
         z0        True       True       1.0
         z1        True       True       1.0
@@ -167,7 +167,7 @@ class LatentPosterior(GraphPosterior):
         return super()._repr_html_() + hidden_variables_html(self.mixing, self.variables())
 
     def _observed(self, x: Any) -> Dataset:
-        observed, name = observations(x), self._hidden.observation
+        observed, name = observations(x), self._latent.observation
         frame, condition = observed.to_frame(), x.condition if isinstance(x, Dataset) else None
         if condition is not None:
             frame[condition.name] = condition.array
@@ -187,7 +187,7 @@ class LatentPosterior(GraphPosterior):
         model = LatentModel.from_saved(saved.part("model"), device)
         return cls(
             *cls._parts(saved),
-            hidden=model.hidden,
+            latent=model.latent,
             quality=saved.arrays["recovery"],
             obstacles=saved.description.get("obstacles", {}),
             make_model=lambda: model,

@@ -45,14 +45,14 @@ def escaped(controls: np.ndarray, rows: np.ndarray, generator: np.random.Generat
         return -squares / 2 - np.log(own.diagonal()).sum()
 
     alone = changed = as_changed(np.ones(len(rows)))
-    share, chance = 0.3, np.zeros(len(rows))
+    share, posterior = 0.3, np.zeros(len(rows))
     for _ in range(_ROUNDS):
-        chance = special.expit(as_control - changed + special.logit(share))
-        share = float(chance.mean())
+        posterior = special.expit(as_control - changed + special.logit(share))
+        share = float(posterior.mean())
         if not _MIN_ESCAPED < share < 1 - 5 * len(root) / len(rows):
             return np.zeros(len(rows), bool)
-        changed = as_changed(1 - chance)
+        changed = as_changed(1 - posterior)
     mixed = np.logaddexp(as_control + np.log(share), changed + np.log1p(-share))
     # The free part can follow chance in each of its directions.
     is_clear = (mixed - alone).sum() > _MIN_GAIN + 2 * len(root)
-    return is_clear & (generator.random(len(rows)) < chance)
+    return is_clear & (generator.random(len(rows)) < posterior)

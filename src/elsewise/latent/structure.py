@@ -12,7 +12,7 @@ import numpy as np
 from elsewise.discovery.columns import Columns
 from elsewise.discovery.compiling import compiled
 from elsewise.discovery.constraints import Constraints
-from elsewise.discovery.design import Design
+from elsewise.discovery.design import ExperimentalDesign
 from elsewise.discovery.samplers.sampling import Graphs, sample_graphs, warn_of_limits
 from elsewise.discovery.samplers.search import (
     best_given_order,
@@ -32,7 +32,7 @@ _ORDERS, _SAMPLES_AN_ORDER, _BURN_IN = 25, 40, 5
 
 @dataclass
 class Structure:
-    """`graphs` is what can be said of the hidden variables; `working` relates the estimates.
+    """`graphs` is what can be said of the latent variables; `working` relates the estimates.
 
     They differ only where a variable is unidentified. `working` starts with its best graph, and
     `working_weights` has a draw of the slopes for each of its graphs.
@@ -56,23 +56,23 @@ def find_structure(
     generator: np.random.Generator,
 ) -> Structure:
     """`is_exact` marks the cells of `z` that are known values, not estimates."""
-    hidden = len(names)
+    latents = len(names)
     # A variable that is encoded as its noise is no root in the rows that set it.
-    if (kept := ~was_set[:, recovery.is_noise].any(1)).sum() >= 10 * hidden:
+    if (kept := ~was_set[:, recovery.is_noise].any(1)).sum() >= 10 * latents:
         z, was_set, is_exact = z[kept], was_set[kept], is_exact[kept]
     # A variable that is not encoded takes no part; noise in its place keeps every matrix regular.
     z = np.where(recovery.is_encoded & (np.ptp(z, axis=0) > 0), z, generator.normal(size=z.shape))
-    free, nowhere = Constraints.none(hidden), np.zeros(hidden, bool)
+    free, nowhere = Constraints.none(latents), np.zeros(latents, bool)
     constraints = free._replace(
         allowed=free.allowed
         & np.outer(recovery.is_encoded, recovery.is_encoded & ~recovery.is_noise)
     )
     error = np.maximum(recovery.unexplained, recovery.error.diagonal()) / z.var(0)
-    columns = Columns(names, z, Design.pooled(was_set), nowhere, nowhere, error)
-    choice = choose_score(columns, wanted, False, constraints, generator)
+    columns = Columns(names, z, ExperimentalDesign.pooled(was_set), nowhere, nowhere, error)
+    choice = choose_score(columns, wanted, constraints, generator, may_rank=False)
     naive, units = choice.score, choice.units
     # Each variable gets a scatter of its own, because each is corrected differently.
-    naive = naive._replace(scatter=naive.scatter[naive.scatter_of], scatter_of=np.arange(hidden))
+    naive = naive._replace(scatter=naive.scatter[naive.scatter_of], scatter_of=np.arange(latents))
     measurement = MeasurementModel(recovery, z.std(0), naive)
     corrected = measurement.corrected(was_set, is_exact)
     rough = sample_graphs(Scorer.of(corrected), constraints, method, generator)
@@ -83,7 +83,7 @@ def find_structure(
     allowed, required = constraints.by_effect()
     runs = []
     for score, order, start in zip(scores, orders, starts, strict=True):
-        logistics = generator.logistic(size=(_BURN_IN + _SAMPLES_AN_ORDER, hidden, hidden))
+        logistics = generator.logistic(size=(_BURN_IN + _SAMPLES_AN_ORDER, latents, latents))
         runs.append(_redraw_parents(Scorer.of(score), allowed, order, start.T.copy(), logistics))
     working = np.concatenate([run[_BURN_IN:] for run in runs]).swapaxes(1, 2)
     first = Scorer.of(scores[0])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from elsewise.discovery.design import Design
+from elsewise.discovery.design import ExperimentalDesign
 from elsewise.discovery.residuals import spread_rows
 from elsewise.discovery.scores import local
 from elsewise.discovery.scores.groups import group_moments, log_priors
@@ -22,14 +22,14 @@ def edge_log_odds(variables: int) -> float:
     return -float(np.log(max(1, variables - 1)))
 
 
-def gaussian_score(blocks: Sequence[np.ndarray], design: Design) -> Score:
+def gaussian_score(blocks: Sequence[np.ndarray], design: ExperimentalDesign) -> Score:
     """BGe. Each block is (N, k): one column for a number, contrasts for a category."""
     widths = np.array([block.shape[1] for block in blocks])
     return _regression_score(local.GAUSSIAN, blocks, widths, design)
 
 
 def equal_variance_score(values: np.ndarray, was_set: np.ndarray) -> Score:
-    score = gaussian_score(list(values.T[:, :, None]), Design.pooled(was_set))
+    score = gaussian_score(list(values.T[:, :, None]), ExperimentalDesign.pooled(was_set))
     # The variable that is easiest to predict from those before it comes next (Chen et al. 2019).
     order: list[int] = []
     squares = degrees = 0.0
@@ -51,7 +51,7 @@ def equal_variance_score(values: np.ndarray, was_set: np.ndarray) -> Score:
     )
 
 
-def additive_score(values: np.ndarray, design: Design) -> Score:
+def additive_score(values: np.ndarray, design: ExperimentalDesign) -> Score:
     """Each variable is a sum of smooth curves of its parents, plus noise of any one shape."""
     blocks = [np.column_stack([column, curves(column)]) for column in values.T]
     score = _regression_score(local.ADDITIVE, blocks, np.ones(len(blocks), np.int64), design)
@@ -64,7 +64,7 @@ def additive_score(values: np.ndarray, design: Design) -> Score:
     )
 
 
-def multinomial_score(codes: np.ndarray, design: Design) -> Score:
+def multinomial_score(codes: np.ndarray, design: ExperimentalDesign) -> Score:
     variables = codes.shape[1]
     # Rows that are alike in all that matters are counted once.
     keys = np.column_stack([codes, design.group, np.packbits(design.left_out, axis=1)])
@@ -111,7 +111,7 @@ def for_a_quick_search(score: Score) -> Score:
 
 
 def _regression_score(
-    likelihood: int, blocks: Sequence[np.ndarray], widths: np.ndarray, design: Design
+    likelihood: int, blocks: Sequence[np.ndarray], widths: np.ndarray, design: ExperimentalDesign
 ) -> Score:
     columns, starts = np.hstack(blocks), np.cumsum([0, *(block.shape[1] for block in blocks)])
     is_apart = design.left_out | design.is_target[design.group]

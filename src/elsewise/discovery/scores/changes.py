@@ -48,7 +48,7 @@ from elsewise.discovery.scores.regression import (
 )
 
 # The columns of a fit, which has a row for each condition. The states' probabilities follow.
-STATE, PRECISION, SHARE, PULL, LEFT_OVER, OWN_SQUARES, CHANCES = range(7)
+STATE, PRECISION, SHARE, PULL, LEFT_OVER, OWN_SQUARES, PROBABILITIES = range(7)
 _MAX_ROUNDS, _SETTLED = 8, 0.05
 # As a share of the usual noise. A smaller variance would swamp the other conditions in rounding.
 _LEAST_VARIANCE = 1e-4
@@ -83,7 +83,7 @@ def fit_column(
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """The score of the last `used` column, the fit, and the Cholesky factor of its scatter."""
     count, size = groups.moments_of.shape[1], len(used)
-    fit, root = np.zeros((count, CHANCES + STATES)), np.empty((size, size))
+    fit, root = np.zeros((count, PROBABILITIES + STATES)), np.empty((size, size))
     centre, slopes = np.empty(size), np.empty(size - 1)
     for group in range(count):
         # The first slopes come from within the conditions, and not from those that may be cut.
@@ -234,11 +234,15 @@ def _choose_states(
         place = groups.moments_of[child, group]
         if place < 0:
             continue
-        rows, old, chances = groups.rows[place], int(fit[group, STATE]), fit[group, CHANCES:]
+        rows, old, probabilities = (
+            groups.rows[place],
+            int(fit[group, STATE]),
+            fit[group, PROBABILITIES:],
+        )
         spread, best, best_cost = groups.shift_variances[child, group], -np.inf, 0.0
         for state in range(STATES):
             cost, noise = groups.log_priors[child, group, state], variance
-            chances[state] = cost
+            probabilities[state] = cost
             if cost == -np.inf:
                 continue
             share, left_over = 1.0, 0.0
@@ -258,17 +262,17 @@ def _choose_states(
             if spread < np.inf:
                 doubt = noise / rows + variance * (sums[group, 3] + (state != SAME) * spread)
                 weight -= (math.log(doubt) + sums[group, 2] * sums[group, 2] / doubt) / 2
-            chances[state] = weight
+            probabilities[state] = weight
             if weight > best:
                 best, best_cost, fit[group, STATE] = weight, cost, state
                 fit[group, PRECISION] = variance / noise
                 fit[group, SHARE], fit[group, LEFT_OVER] = share, left_over
         total = 0.0
         for state in range(STATES):
-            chances[state] = math.exp(chances[state] - best)
-            total += chances[state]
+            probabilities[state] = math.exp(probabilities[state] - best)
+            total += probabilities[state]
         for state in range(STATES):
-            chances[state] /= total
+            probabilities[state] /= total
         penalty, others = penalty + best_cost, others + math.log(total)
         has_moved |= fit[group, STATE] != old or fit[group, STATE] >= RESCALED
     return penalty, others, has_moved

@@ -3,7 +3,7 @@
 import numpy as np
 
 from elsewise.data.conditions import distinct_rows
-from elsewise.discovery.design import MIN_GROUP_ROWS, Design
+from elsewise.discovery.design import MIN_GROUP_ROWS, ExperimentalDesign
 from elsewise.discovery.scores import changes, tables
 from elsewise.discovery.scores.local import (
     CUT,
@@ -25,9 +25,9 @@ _MAX_SCATTER_BYTES = 2e9
 
 
 def log_priors(
-    design: Design, has_tables: bool, rates: np.ndarray | float = _FIRST_RATE
+    design: ExperimentalDesign, has_tables: bool, rates: np.ndarray | float = _FIRST_RATE
 ) -> np.ndarray:
-    """(d, G, STATES). `rates` is each group's chance of changing a variable it does not name."""
+    """(d, G, STATES). `rates` is how often each group changes a variable that it does not name."""
     is_target = design.is_target.T
     shares = np.where(is_target[:, :, None], _TARGET_SHARES, _OTHER_SHARES)
     if design.interventions != "auto":
@@ -38,15 +38,15 @@ def log_priors(
         shares[:, :, :REWEIGHTED] = 0
     else:
         shares[design.rows_for < MIN_GROUP_ROWS, RESCALED:] = 0
-    chance = np.where(is_target, 1.0, rates)
-    chance[design.is_reference | (design.rows_for == 0)] = 0
-    priors = shares / shares.sum(2, keepdims=True) * chance[:, :, None]
-    priors[:, :, SAME] = 1 - chance
+    probability = np.where(is_target, 1.0, rates)
+    probability[design.is_reference | (design.rows_for == 0)] = 0
+    priors = shares / shares.sum(2, keepdims=True) * probability[:, :, None]
+    priors[:, :, SAME] = 1 - probability
     with np.errstate(divide="ignore"):
         return np.log(priors)
 
 
-def group_moments(columns: np.ndarray, design: Design, score: Score) -> Groups:
+def group_moments(columns: np.ndarray, design: ExperimentalDesign, score: Score) -> Groups:
     """`score` has the layout of the `columns`, and their noise variances as its prior."""
     if 8 * design.count * columns.shape[1] ** 2 > _MAX_SCATTER_BYTES:
         raise InputError(
@@ -79,10 +79,12 @@ def group_moments(columns: np.ndarray, design: Design, score: Score) -> Groups:
     is_free = design.is_target.T & ~design.is_reference
     shift_variances[is_free] = np.inf
     sizes = np.array([len(rows) for rows in parts], float)
-    return Groups(log_priors(design, False), shift_variances, moments_of, sizes, means, scatter)
+    return Groups(
+        log_priors(design, has_tables=False), shift_variances, moments_of, sizes, means, scatter
+    )
 
 
-def state_chances(score: Score, child: int, parents: np.ndarray) -> np.ndarray:
+def state_probabilities(score: Score, child: int, parents: np.ndarray) -> np.ndarray:
     """(G, STATES) what each group does to the child, given those parents.
 
     A category has several columns, and takes the states of the one that is likeliest changed.
@@ -90,39 +92,43 @@ def state_chances(score: Score, child: int, parents: np.ndarray) -> np.ndarray:
     if score.likelihood == MULTINOMIAL:
         return tables.fit_tables(score, child, parents)[1]
     fits = [fit for _, fit, _ in changes.fit_columns(score, child, parents)]
-    chances = np.stack(fits)[:, :, changes.CHANCES :]
-    chances[:, score.groups.moments_of[child] < 0] = np.arange(STATES) == SAME
-    return chances[chances[:, :, SAME].argmin(0), np.arange(chances.shape[1])]
+    probabilities = np.stack(fits)[:, :, changes.PROBABILITIES :]
+    probabilities[:, score.groups.moments_of[child] < 0] = np.arange(STATES) == SAME
+    return probabilities[probabilities[:, :, SAME].argmin(0), np.arange(probabilities.shape[1])]
 
 
-def graph_chances(score: Score, graph: np.ndarray) -> np.ndarray:
+def states_in_graph(score: Score, graph: np.ndarray) -> np.ndarray:
     """(d, G, STATES) for every variable of the graph."""
     return np.stack(
         [
-            state_chances(score, child, np.flatnonzero(graph[:, child]))
+            state_probabilities(score, child, np.flatnonzero(graph[:, child]))
             for child in range(len(graph))
         ]
     )
 
 
-def with_learned_rates(score: Score, design: Design, graph: np.ndarray) -> Score:
+def with_learned_rates(score: Score, design: ExperimentalDesign, graph: np.ndarray) -> Score:
     """Empirical Bayes: a batch changes nearly every variable, and a clean experiment nearly none.
 
     Under one fixed rate, a batch would favour whichever graph lets a shift cancel by chance.
     """
     may_change = ~design.is_target.T & (design.rows_for > 0)
-    changed = (1 - graph_chances(score, graph)[:, :, SAME]) * may_change
+    changed = (1 - states_in_graph(score, graph)[:, :, SAME]) * may_change
     rates = (changed.sum(0) + _FIRST_RATE) / (may_change.sum(0) + 1)
     return with_rates(score, design, rates)
 
 
-def with_rates(score: Score, design: Design, rates: np.ndarray | float = _FIRST_RATE) -> Score:
-    """Under other chances that a group changes a variable that it does not name."""
+def with_rates(
+    score: Score, design: ExperimentalDesign, rates: np.ndarray | float = _FIRST_RATE
+) -> Score:
+    """Under other rates at which a group changes a variable that it does not name."""
     priors = log_priors(design, score.likelihood == MULTINOMIAL, rates)
     return score._replace(groups=score.groups._replace(log_priors=priors))
 
 
-def target_probabilities(score: Score, design: Design, samples: np.ndarray) -> np.ndarray:
+def target_probabilities(
+    score: Score, design: ExperimentalDesign, samples: np.ndarray
+) -> np.ndarray:
     """(G, d) the probability that each group changed each variable, over the sampled graphs."""
     changed = np.zeros(design.is_target.shape)
     if score.has_conditions:
@@ -130,6 +136,6 @@ def target_probabilities(score: Score, design: Design, samples: np.ndarray) -> n
         for child in range(samples.shape[1]):
             numbers, parent_sets = distinct_rows(some[:, :, child])
             for parents, count in zip(parent_sets, np.bincount(numbers), strict=True):
-                chances = state_chances(score, child, np.flatnonzero(parents))
-                changed[:, child] += (1 - chances[:, SAME]) * count / len(some)
+                probabilities = state_probabilities(score, child, np.flatnonzero(parents))
+                changed[:, child] += (1 - probabilities[:, SAME]) * count / len(some)
     return np.where(design.is_target | (design.rows_for.T == 0), 1.0, changed.clip(0, 1))

@@ -55,13 +55,13 @@ def fit_tables(score: Score, child: int, parents: np.ndarray) -> tuple[float, np
     for group in range(count):
         best = max(weights[group, SAME], max(weights[group, REWEIGHTED], weights[group, CUT]))
         total += log_priors[group, SAME] if is_shared[group] else best
-        chances = 0.0
+        probabilities = 0.0
         for state in range(STATES):
             weights[group, state] = math.exp(weights[group, state] - best)
-            chances += weights[group, state]
+            probabilities += weights[group, state]
         for state in range(STATES):
-            weights[group, state] /= chances
-        total += math.log(chances)
+            weights[group, state] /= probabilities
+        total += math.log(probabilities)
     return total, weights
 
 

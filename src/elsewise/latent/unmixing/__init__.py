@@ -1,1 +1,1 @@
-"""From observations to estimates of the hidden variables behind them."""
+"""From observations to estimates of the latent variables behind them."""

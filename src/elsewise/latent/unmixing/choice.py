@@ -80,7 +80,7 @@ def recover(
             )
             return linear, experiments
     check_has_values(experiments)
-    if experiments.anchors or experiments.reader.batches:
+    if experiments.anchors or experiments.preprocessing.batches:
         raise InputError("anchors and condition need linear mixing. Pass mixing='linear'.")
     held_out = held_out_rows(experiments, generator)
     share = _IMAGE_ENCODER_SHARE if experiments.kind.spatial_axes else _VECTOR_ENCODER_SHARE

@@ -1,4 +1,4 @@
-"""The map from an observation to estimates of the hidden variables."""
+"""The map from an observation to estimates of the latent variables."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +21,7 @@ _CHUNK_VALUES = 2**22
 
 
 @dataclass
-class Reader:
+class Preprocessing:
     """From x to flat sensors.
 
     Attributes:
@@ -37,7 +37,7 @@ class Reader:
     offsets: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
 
     @classmethod
-    def of_counts(cls, counts: Any, wanted: list[int]) -> "Reader":
+    def of_counts(cls, counts: Any, wanted: list[int]) -> "Preprocessing":
         """Of very many genes it reads the `wanted` ones, and those that vary most beyond chance."""
         some, depth = (
             counts[:: 1 + counts.shape[0] // 5000],
@@ -71,8 +71,7 @@ class Encoder:
     offset: np.ndarray
     network: ArrayEncoder | None = None
     components: np.ndarray | None = None
-
-    reader: Reader = field(default_factory=Reader)
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
 
     def __call__(self, x: Any, batch: pd.Series | None = None) -> np.ndarray:
         size = max(1, _CHUNK_VALUES // self.kind.size)
@@ -84,7 +83,7 @@ class Encoder:
 
     def _features(self, x: Any, batch: pd.Series | None) -> np.ndarray:
         if self.network is None:
-            return self.reader(x, batch)
+            return self.preprocessing(x, batch)
         if self.components is not None:
             x = x @ self.components
         device = next(self.network.parameters()).device
@@ -98,9 +97,11 @@ class Encoder:
         if self.network is not None:
             for key, value in self.network.state_dict().items():
                 arrays[f"network/{key}"] = value.numpy(force=True)
-        reader = {key: value for key, value in vars(self.reader).items() if key != "offsets"}
-        arrays["batch_offsets"] = self.reader.offsets
-        return Saved({"kind": self.kind.to_json(), "reader": reader}, arrays)
+        preprocessing = {
+            key: value for key, value in vars(self.preprocessing).items() if key != "offsets"
+        }
+        arrays["batch_offsets"] = self.preprocessing.offsets
+        return Saved({"kind": self.kind.to_json(), "reader": preprocessing}, arrays)
 
     @classmethod
     def from_saved(cls, saved: Saved, device: torch.device) -> "Encoder":
@@ -113,6 +114,6 @@ class Encoder:
                 network = ArrayEncoder(inputs, len(matrix), ENCODER_WIDTH)
             network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
             network.to(device)
-        reader = Reader(**saved.description.get("reader", {}))
-        reader.offsets = arrays.get("batch_offsets", reader.offsets)
-        return cls(kind, matrix, arrays["offset"], network, components, reader)
+        preprocessing = Preprocessing(**saved.description.get("reader", {}))
+        preprocessing.offsets = arrays.get("batch_offsets", preprocessing.offsets)
+        return cls(kind, matrix, arrays["offset"], network, components, preprocessing)

@@ -47,11 +47,11 @@ def linear_recovery(
     experiments: Experiments, projection: Projection, generator: np.random.Generator
 ) -> Recovery:
     y, names, was_set = projection.y, experiments.names, experiments.was_set
-    hidden, conditions, has_units = len(names), experiments.conditions(), experiments.varying()
+    latents, conditions, has_units = len(names), experiments.conditions(), experiments.varying()
     pinned: dict[int, _Direction] = {}
     noises: dict[int, np.ndarray] = {}
     obstacles: dict[int, str] = {}
-    for node in range(hidden):
+    for node in range(latents):
         found: _Direction | np.ndarray | str
         if node in experiments.anchors and not has_units[node]:
             found = _anchored(experiments.sensors[:, experiments.anchors[node]], projection)
@@ -67,10 +67,10 @@ def linear_recovery(
     noise = projection.noise
     if not noise and pinned:
         noise = min(one.error / (one.vector @ one.vector) for one in pinned.values())
-    unmixing = np.zeros((hidden, hidden))
-    covariances = np.zeros((hidden,) * 3)
-    offset = np.zeros(hidden)
-    misfit = np.zeros(hidden)
+    unmixing = np.zeros((latents, latents))
+    covariances = np.zeros((latents,) * 3)
+    offset = np.zeros(latents)
+    misfit = np.zeros(latents)
     for node, direction in pinned.items():
         unmixing[node], offset[node] = direction.vector, direction.offset
         covariances[node] = direction.covariance
@@ -82,7 +82,7 @@ def linear_recovery(
     _drop_repeated_directions(unmixing, y, names, obstacles)
     _drop_alike_noises(noises, y[~was_set[:, list(noises)].any(1)], names, obstacles)
     hides_confounding = _complete(unmixing, y, was_set, list(obstacles))
-    is_noise = np.isin(np.arange(hidden), list(obstacles))
+    is_noise = np.isin(np.arange(latents), list(obstacles))
     if withheld := [node for node in noises if node not in obstacles]:
         refinements = refine(unmixing, y, was_set, conditions, withheld, is_noise, noise, generator)
         if _are_blunted(y, was_set, noises, refinements, noise):
@@ -93,7 +93,7 @@ def linear_recovery(
             )
             warn(AssumptionWarning(message, [names[node] for node in withheld]))
             refinements, hides_confounding = {}, True
-        are_hard = _are_hard(experiments.interventions, refinements, hidden - len(pinned), hidden)
+        are_hard = _are_hard(experiments.interventions, refinements, latents - len(pinned), latents)
         for node, refined in refinements.items():
             unmixing[node], covariances[node] = refined.vector, refined.covariance
             is_vague = refined.leaked_share > _TOLERATED_LEAK
@@ -105,14 +105,14 @@ def linear_recovery(
     # Without units, a variable is standardised, and rises with the sensor that shows it most.
     spread = (y @ unmixing.T).std(0)
     loadings = np.linalg.pinv(projection.basis).T @ np.linalg.inv(unmixing)
-    sign = np.sign(loadings[np.abs(loadings).argmax(0), np.arange(hidden)])
+    sign = np.sign(loadings[np.abs(loadings).argmax(0), np.arange(latents)])
     factor = np.where(has_units, 1.0, sign / spread)
     unmixing, misfit = unmixing * factor[:, None], misfit * factor**2
     mixing = np.linalg.inv(unmixing)
     leaks = mixing.T @ covariances @ mixing * factor[:, None, None] ** 2
     error = noise * unmixing @ unmixing.T
     missed = error.diagonal() + misfit + np.einsum("kij,ij->k", leaks, np.cov(unmixing @ y.T))
-    variances, is_screened = (spread * factor) ** 2, np.isin(np.arange(hidden), list(noises))
+    variances, is_screened = (spread * factor) ** 2, np.isin(np.arange(latents), list(noises))
     for node in noises:
         # A target is a small part of a large screen, so its own rows count as much as the rest.
         parts = [y[rows] @ unmixing[node] for rows in (was_set[:, node], ~was_set[:, node])]
@@ -133,7 +133,7 @@ def linear_recovery(
         quality=quality,
         has_units=has_units,
         is_noise=is_noise,
-        is_encoded=np.ones(hidden, bool),
+        is_encoded=np.ones(latents, bool),
         obstacles=obstacles,
         hides_confounding=hides_confounding,
     )
@@ -181,13 +181,13 @@ def _are_blunted(
     return bool(is_faint and ((before > _LEAST_SEPARATION) & (after < _LEAST_KEPT * before)).any())
 
 
-def _are_hard(wanted: str, refinements: dict[int, Refined], unknown: int, hidden: int) -> bool:
+def _are_hard(wanted: str, refinements: dict[int, Refined], unknown: int, latents: int) -> bool:
     """A hard experiment on a variable without causes looks like a soft one.
 
     So it is taken as hard if enough of the others visibly cut their targets from their causes.
     """
-    cuts = sum(refined.shows_cut for refined in refinements.values()) + hidden - unknown
-    return wanted == "hard" or (wanted == "auto" and cuts >= _LEAST_SHARE_CUT * hidden)
+    cuts = sum(refined.shows_cut for refined in refinements.values()) + latents - unknown
+    return wanted == "hard" or (wanted == "auto" and cuts >= _LEAST_SHARE_CUT * latents)
 
 
 def _anchored(sensor: np.ndarray, projection: Projection) -> _Direction:
@@ -228,7 +228,7 @@ def _direction(
         quietest = np.linalg.svd(residual, compute_uv=False)[-1] ** 2 / degrees
         if always.any():
             return unclear
-        if quietest <= max(projection.floor, projection.noise * _chance(degrees)):
+        if quietest <= max(projection.floor, projection.noise * _eigenvalue_spread(degrees)):
             # The variable was set to one value, if that direction is not quiet elsewhere too.
             found = _quietest(residual, degrees, projection)
             if found and (y @ found.vector)[~was_set].var() > 4 * max(quietest, projection.floor):
@@ -253,7 +253,7 @@ def _direction(
     )
 
 
-def _chance(degrees: int) -> float:
+def _eigenvalue_spread(degrees: int) -> float:
     """How far apart two equal eigenvalues can fall in a sample."""
     return float(np.exp(8 / degrees**0.5))
 
@@ -262,7 +262,9 @@ def _quietest(residual: np.ndarray, degrees: int, projection: Projection) -> _Di
     """The rank test: the direction of least variance, if it is the only one."""
     _, sizes, directions = np.linalg.svd(residual, full_matrices=False)
     least, others = sizes[-1] ** 2 / degrees, sizes[:-1] ** 2 / degrees
-    if others[-1] <= max(projection.floor, max(least, projection.noise) * _chance(degrees)):
+    if others[-1] <= max(
+        projection.floor, max(least, projection.noise) * _eigenvalue_spread(degrees)
+    ):
         return None
     variances = least * others / (others - least) ** 2 / (degrees - len(others))
     return _Direction(directions[-1], 0.0, directions[:-1].T * variances @ directions[:-1], least)

@@ -43,12 +43,12 @@ def neural_recovery(
     experiments: Experiments, held_out: np.ndarray, seed: int, budget: Budget, trainer: Trainer
 ) -> Recovery:
     """A quick pilot encoder shows which variables can be learned. Then the real one trains."""
-    names, values, hidden = experiments.names, experiments.values, len(experiments.names)
+    names, values, latents = experiments.names, experiments.values, len(experiments.names)
     tested = ~np.isnan(values) & held_out[:, None]
     is_encoded = experiments.varying() & (tested.sum(0) >= _MIN_HELD_OUT)
     if not is_encoded.any():
         raise InputError(
-            "Neural mixing needs about 100 rows with a known value for each hidden variable. Add "
+            "Neural mixing needs about 100 rows with a known value for each latent variable. Add "
             "rows."
         )
     obstacles = {
@@ -74,7 +74,7 @@ def neural_recovery(
         experiments, is_encoded, held_out, 1.0, budget, generator, trainer
     )
     estimates, pilot_estimates = encoder(experiments.x), pilot(experiments.x)
-    error = np.zeros(hidden)
+    error = np.zeros(latents)
     for node in np.flatnonzero(is_encoded):
         rows, unlabelled = tested[:, node], np.isnan(values[:, node])
         # Error can be measured only where the variable was set. Elsewhere it is taken to
@@ -89,11 +89,11 @@ def neural_recovery(
     return Recovery(
         encoder=encoder,
         error=np.diag(error),
-        leaks=np.zeros((hidden, hidden, hidden)),
+        leaks=np.zeros((latents, latents, latents)),
         unexplained=error,
         quality=quality,
         has_units=is_encoded,
-        is_noise=np.zeros(hidden, bool),
+        is_noise=np.zeros(latents, bool),
         is_encoded=is_encoded,
         obstacles=obstacles,
         hides_confounding=bool(obstacles),
@@ -175,12 +175,12 @@ class _Candidate(nn.Module):
     agree with it. Images never use it: the variables leave most of their content unexplained.
     """
 
-    def __init__(self, kind: Kind, hidden: int, has_decoder: bool) -> None:
+    def __init__(self, kind: Kind, latents: int, has_decoder: bool) -> None:
         super().__init__()
         self.is_image = isinstance(kind, Image)
-        self.encoder, self.decoder = ArrayEncoder(kind, hidden, ENCODER_WIDTH), None
+        self.encoder, self.decoder = ArrayEncoder(kind, latents, ENCODER_WIDTH), None
         if has_decoder:
-            self.decoder = ArrayEncoder(Vector(shape=(hidden,)), kind.shape[0], ENCODER_WIDTH)
+            self.decoder = ArrayEncoder(Vector(shape=(latents,)), kind.shape[0], ENCODER_WIDTH)
 
     def start(self, rows: Rows) -> None:
         scaling = self.encoder.scaling

@@ -1,4 +1,4 @@
-"""The few directions of x in which the hidden variables show, and the sensor noise."""
+"""The few directions of x in which the latent variables show, and the sensor noise."""
 
 import warnings
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Projection:
 
     @classmethod
     def of(cls, experiments: Experiments) -> "Projection":
-        hidden, dtype = len(experiments.names), experiments.x.dtype
+        latents, dtype = len(experiments.names), experiments.x.dtype
         if experiments.kind.size > MAX_LINEAR_DIMENSIONS:
             raise InputError(
                 f"Linear mixing takes at most {MAX_LINEAR_DIMENSIONS} values a row, not "
@@ -40,7 +40,7 @@ class Projection:
         x = experiments.sensors.astype(float)
         centre, live = x.mean(0), np.ptp(x, axis=0) > 0
         sensors = int(live.sum())
-        if sensors < hidden:
+        if sensors < latents:
             raise too_few_dimensions(sensors, experiments.names)
         # A QR factor keeps the precision that a covariance matrix would square away.
         root = np.linalg.qr((x - centre)[:, live], mode="r") / len(x) ** 0.5
@@ -48,20 +48,20 @@ class Projection:
         precision = max(1e-11, np.finfo(dtype).eps if dtype.kind == "f" else 0)
         rounding = precision * np.hypot(spread, centre[live])
         strengths = np.linalg.svd(root / rounding, compute_uv=False)
-        if (rank := int((strengths > 3).sum())) < hidden:
+        if (rank := int((strengths > 3).sum())) < latents:
             raise too_few_dimensions(rank, experiments.names)
         # Each sensor's noise is identified only with sensors to spare (Ledermann's bound).
-        if rank > hidden and (sensors - hidden) ** 2 > 2 * (sensors + hidden):
-            scale = np.maximum(spread * _noise_shares(root / spread, hidden) ** 0.5, rounding)
-        elif rank == hidden < sensors:
+        if rank > latents and (sensors - latents) ** 2 > 2 * (sensors + latents):
+            scale = np.maximum(spread * _noise_shares(root / spread, latents) ** 0.5, rounding)
+        elif rank == latents < sensors:
             scale = spread
         else:
             scale = np.ones(sensors)
         _, sizes, directions = np.linalg.svd(root / scale, full_matrices=False)
-        basis = np.zeros((x.shape[1], hidden))
-        basis[live] = directions[:hidden].T / scale[:, None]
-        dropped = sizes[hidden:] ** 2
-        noise = float(dropped.sum() / max(1, sensors - hidden))
+        basis = np.zeros((x.shape[1], latents))
+        basis[live] = directions[:latents].T / scale[:, None]
+        dropped = sizes[latents:] ** 2
+        noise = float(dropped.sum() / max(1, sensors - latents))
         floor = float(9 * np.max((rounding / scale) ** 2))
         by_noise = 3 * noise * noise_edge(sensors, len(x))
         has_surplus = dropped.max(initial=0) > max(floor, by_noise)

@@ -1,4 +1,4 @@
-"""An encoder of the hidden variables, and how far it can be trusted."""
+"""An encoder of the latent variables, and how far it can be trusted."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,10 +38,10 @@ class Recovery:
     hides_confounding: bool = False
 
     @classmethod
-    def of_nothing(cls, encoder: Encoder, hidden: int) -> "Recovery":
-        errors = (np.zeros((hidden,) * axes) for axes in (2, 3, 1))
-        flags = (np.zeros(hidden, bool) for _ in range(3))
-        parts: list[Any] = [*errors, np.full(hidden, np.nan), *flags]
+    def of_nothing(cls, encoder: Encoder, latents: int) -> "Recovery":
+        errors = (np.zeros((latents,) * axes) for axes in (2, 3, 1))
+        flags = (np.zeros(latents, bool) for _ in range(3))
+        parts: list[Any] = [*errors, np.full(latents, np.nan), *flags]
         return cls(encoder, *parts)
 
     def filled(self, part: "Recovery", places: list[int]) -> "Recovery":

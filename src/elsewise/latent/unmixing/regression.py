@@ -9,10 +9,10 @@ from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recov
 
 def regression_recovery(experiments: Experiments) -> Recovery:
     """Every variable must have varying known values. All its error is of unknown form."""
-    x, hidden = experiments.sensors.astype(float), len(experiments.names)
+    x, latents = experiments.sensors.astype(float), len(experiments.names)
     centre, scale = x.mean(0), np.where(x.std(0) > 0, x.std(0), np.inf)
-    encoder = experiments.linear_encoder(np.zeros((len(centre), hidden)), centre)
-    recovery = Recovery.of_nothing(encoder, hidden)
+    encoder = experiments.linear_encoder(np.zeros((len(centre), latents)), centre)
+    recovery = Recovery.of_nothing(encoder, latents)
     for node, values in enumerate(experiments.values.T):
         known = ~np.isnan(values)
         rows, truth = (x[known] - centre) / scale, values[known]

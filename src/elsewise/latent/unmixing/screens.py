@@ -28,14 +28,14 @@ def screen_recovery(
     experiments: Experiments, generator: np.random.Generator
 ) -> tuple[Recovery, Experiments]:
     """For an x that varies in more ways than there are variables. Each distinct effect gets one."""
-    names, hidden = experiments.names, len(experiments.names)
+    names, latents = experiments.names, len(experiments.names)
     found = Discriminants.of(experiments.sensors, experiments.was_set, experiments.conditions())
     groups = found.distinct_groups()
     obstacles = {int(node): no_effect(names[node]) for node in np.flatnonzero(~found.has_effect)}
     for group in (group for group in groups if len(group) > 1):
         obstacles |= dict.fromkeys(group, alike_effects(names[node] for node in group))
     nothing = Recovery.of_nothing(
-        experiments.linear_encoder(found.directions * 0, found.centre), hidden
+        experiments.linear_encoder(found.directions * 0, found.centre), latents
     )
     if not groups:
         return replace(nothing, obstacles=obstacles), experiments

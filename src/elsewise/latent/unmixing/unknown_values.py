@@ -19,7 +19,7 @@ from elsewise.discovery.scores.local import GAUSSIAN, Score
 from elsewise.discovery.scores.scorer import Scorer
 from elsewise.latent.unmixing.moments import centred_by_condition, without_error
 
-_FALSE_ALARMS, _CHANCE_SPREAD, _CLEAR_SHIFT = 1e-4, 3.5, 0.25
+_FALSE_ALARMS, _SAMPLING_SPREAD, _CLEAR_SHIFT = 1e-4, 3.5, 0.25
 _CLEAR_BLEND, _LEAKS_COUNTED = 4.0, 4
 
 
@@ -59,10 +59,10 @@ def noise_direction(y: np.ndarray, was_set: np.ndarray) -> np.ndarray | None:
     shift, covariance = white.mean(0), np.atleast_2d(np.cov(white.T))
     variances, directions = np.linalg.eigh(covariance)
     # Twice the log likelihood that each change gains in a row, beyond what chance gives.
-    chance = 1 / len(rows) + 1 / len(unset)
+    mean_variance = 1 / len(rows) + 1 / len(unset)
     spread = shift @ covariance @ shift / max(shift @ shift, 1e-300)
-    by_mean = shift @ shift - chance * max(spread, 1) * stats.chi2.isf(_FALSE_ALARMS, size)
-    edge = np.exp(_CHANCE_SPREAD * ((size + 4) * chance) ** 0.5)
+    by_mean = shift @ shift - mean_variance * max(spread, 1) * stats.chi2.isf(_FALSE_ALARMS, size)
+    edge = np.exp(_SAMPLING_SPREAD * ((size + 4) * mean_variance) ** 0.5)
     is_beyond = (variances > edge) | (variances < 1 / edge)
     by_variance = (variances - 1 - np.log(variances.clip(1e-300))) * is_beyond
     if max(by_mean, by_variance.max()) <= 0:
@@ -96,10 +96,10 @@ def refine(
     c_{<j} in those rows, with the usual covariance Var(cⱼ | c_{<j}) Cov(c_{<j})⁻¹ / mⱼ.
     """
     start = start / (y @ start.T).std(0)[:, None]
-    coordinates, hidden = y @ start.T, len(start)
+    coordinates, latents = y @ start.T, len(start)
 
     def moments(rows: np.ndarray, groups: np.ndarray) -> _Moments:
-        if rows.sum() <= hidden + 2:
+        if rows.sum() <= latents + 2:
             rows = np.ones_like(rows)
         centred, degrees = centred_by_condition(coordinates[rows], groups[rows])
         covariance = without_error(centred.T @ centred / degrees, noise * start @ start.T)
@@ -111,10 +111,10 @@ def refine(
         moments(was_set[:, node], conditions)
         if node in withheld
         else moments(~was_set[:, node], conditions)
-        for node in range(hidden)
+        for node in range(latents)
     ]
-    change = np.eye(hidden)
-    if is_screen := len(withheld) == hidden and was_set.sum(1).max() == 1:
+    change = np.eye(latents)
+    if is_screen := len(withheld) == latents and was_set.sum(1).max() == 1:
         # With one target a row, the noises can be found before the order.
         change = _maximise(unset, regressed, [], len(y))
     turned = [_Moments(change @ covariance @ change.T, rows) for covariance, rows in regressed]
@@ -122,7 +122,7 @@ def refine(
     change = _maximise(unset, regressed, order, len(y))
     directions, overall = change @ start, change @ np.cov(coordinates.T) @ change.T
     # Each variable as a blend of the coordinates, found in order.
-    variables, refined = np.eye(hidden), {}
+    variables, refined = np.eye(latents), {}
     for place, node in enumerate(order):
         if node not in withheld:
             continue
@@ -183,18 +183,18 @@ def _order(
     regressed: list[_Moments], is_root: np.ndarray, generator: np.random.Generator
 ) -> list[int]:
     """An order of the best graph over the coordinates, with the roots first."""
-    hidden = len(regressed)
+    latents = len(regressed)
     score = Score(
         likelihood=GAUSSIAN,
         log_odds=0.0,
-        starts=np.arange(hidden + 1),
-        widths=np.ones(hidden, np.int64),
+        starts=np.arange(latents + 1),
+        widths=np.ones(latents, np.int64),
         scatter=np.stack([covariance * rows for covariance, rows in regressed]),
-        scatter_of=np.arange(hidden),
+        scatter_of=np.arange(latents),
         degrees=np.array([rows for _, rows in regressed], float),
-        prior=np.ones(hidden),
+        prior=np.ones(latents),
     )
-    free = Constraints.none(hidden)
+    free = Constraints.none(latents)
     constraints = free._replace(allowed=free.allowed & ~is_root)
     scorer = Scorer.of(with_residual_prior(score))
     graph = sample_graphs(scorer, constraints, "auto", generator).best
@@ -208,7 +208,7 @@ def _maximise(
 
     With no `order`, each noise may depend on all others in the rows that set it.
     """
-    hidden, free = len(regressed), list(unset)
+    latents, free = len(regressed), list(unset)
     # Steps in units of each row's standard error keep the problem well conditioned.
     information = [
         covariance * rows / covariance[node, node] for node, (covariance, rows) in unset.items()
@@ -218,11 +218,11 @@ def _maximise(
     terms = [(moments, [node]) for node, moments in unset.items()]
     terms += [(regressed[node], order[: place + 1]) for place, node in enumerate(order)]
     if not order:
-        terms += [(regressed[node], [*np.delete(np.arange(hidden), node), node]) for node in free]
+        terms += [(regressed[node], [*np.delete(np.arange(latents), node), node]) for node in free]
 
     def change_at(parameters: np.ndarray) -> np.ndarray:
-        change = np.eye(hidden)
-        change[free] += np.einsum("ki,kij->kj", parameters.reshape(len(free), hidden), steps)
+        change = np.eye(latents)
+        change[free] += np.einsum("ki,kij->kj", parameters.reshape(len(free), latents), steps)
         return change
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
@@ -238,6 +238,6 @@ def _maximise(
         return value, np.einsum("kj,kij->ki", gradient[free], steps).ravel()
 
     options = {"maxiter": 100, "gtol": 0.02, "ftol": 0}
-    origin = np.zeros(len(free) * hidden)
+    origin = np.zeros(len(free) * latents)
     result = optimize.minimize(loss, origin, jac=True, method="L-BFGS-B", options=options)
     return change_at(result.x)

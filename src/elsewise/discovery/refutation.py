@@ -15,7 +15,7 @@ _LOWER_QUARTILE = 0.1015
 
 
 @dataclass
-class Experiments:
+class ExperimentalEvidence:
     """N rows of d variables.
 
     Attributes:
