@@ -4,11 +4,12 @@ import numpy as np
 
 from elsewise.diagnostics import AssumptionWarning, warn
 from elsewise.discovery.design import MIN_GROUP_ROWS, ExperimentalDesign
-from elsewise.discovery.residuals import Regressions, least_squares
+from elsewise.discovery.residuals import Regressions
 from elsewise.discovery.score_choice import Choice, build_score
 from elsewise.discovery.scores import building
 from elsewise.discovery.scores.scorer import Scorer, local_score
 from elsewise.errors import listing
+from elsewise.stats.least_squares import least_squares
 from elsewise.stats.moments import centred
 
 SURE = 0.95

@@ -3,9 +3,9 @@
 import networkx as nx
 import numpy as np
 
-from elsewise.discovery.residuals import MIN_ROWS, Regressions, spread_rows
-from elsewise.discovery.scores.splines import CURVES
+from elsewise.discovery.residuals import MIN_ROWS, Regressions
 from elsewise.stats.moments import centred
+from elsewise.stats.splines import CURVES
 
 _NOTABLE_SHARE = 0.05
 _NOTABLE_CHI_SQUARE = 48
@@ -38,7 +38,7 @@ def strongest_curve(
     """
     if len(regressions.group) < MIN_ROWS:
         return None
-    some = regressions.subset(spread_rows(len(regressions.group)))
+    some = regressions.at_most()
     variables, counts = len(graph), some.is_usable.sum(0)
     pairs = pairs & (counts >= MIN_ROWS) & ~np.eye(variables, dtype=bool)
     bases = np.zeros((variables, len(some.group), CURVES))

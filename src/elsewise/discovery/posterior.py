@@ -16,7 +16,7 @@ from elsewise.discovery.weights import Weights
 from elsewise.errors import InputError, check_count, check_level
 from elsewise.io.model_file import Saved, write_saved
 from elsewise.io.tables import write_table
-from elsewise.randomness import numpy_generator
+from elsewise.randomness import numpy_generator, random_subset
 from elsewise.training.budget import Budget, StepsTaken
 
 if TYPE_CHECKING:
@@ -210,8 +210,8 @@ class GraphPosterior:
         >>> ew.discover(patients[["age", "dose"]]).suggest().round(1).tolist()
         [1.0, 1.0]
         """
-        stride = max(1, len(self._graphs.samples) // 1000)
-        reach = np.packbits(self._graphs.samples[::stride], axis=2)
+        samples = self._graphs.samples
+        reach = np.packbits(samples[random_subset(len(samples), 1000)], axis=2)
         # Warshall's closure: whatever reaches a variable also reaches all that the variable does.
         for via in range(len(self._order)):
             graph, cause = np.nonzero(reach[:, :, via // 8] & (128 >> via % 8))

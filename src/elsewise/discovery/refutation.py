@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elsewise.discovery.design import MIN_GROUP_ROWS
-from elsewise.discovery.residuals import least_squares
+from elsewise.stats.least_squares import least_squares, residuals
 from elsewise.stats.moments import centred
 
 _NOTHING, _CLEAR = 3.0, 4.0
@@ -94,7 +94,7 @@ class ExperimentalEvidence:
         # The experiment shows the total effect, in which paths may cancel. So must the slope.
         given = np.array([node for node in given.tolist() if self.response(cause, node)], int)
         usual = centred(self.values[rows][:, [cause, effect, *given]], self.group[rows])
-        left = usual[:, :2] - usual[:, 2:] @ least_squares(usual[:, 2:], usual[:, :2])
+        left, _ = residuals(usual[:, 2:], usual[:, :2])
         slope, variance = _slope(*left.T)
         return bool((slope - response[0]) ** 2 > _CLEAR**2 * (variance + response[1]))
 

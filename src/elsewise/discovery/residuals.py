@@ -5,19 +5,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import stats
 
-from elsewise.discovery.scores.splines import curves
+from elsewise.randomness import random_subset
+from elsewise.stats.least_squares import residuals
 from elsewise.stats.moments import centred
+from elsewise.stats.splines import curves
 
 MAX_ROWS, MIN_ROWS = 5000, 80
 _BINS = 5
 _SIGNIFICANCE = 1e-4
 # In nats a row. Splines that follow a true curve closely still leave some.
 _NEGLIGIBLE_MISFIT = 0.005
-
-
-def spread_rows(rows: int, count: int = MAX_ROWS) -> np.ndarray:
-    """At most `count` positions, evenly spread."""
-    return np.linspace(0, rows - 1, min(rows, count)).astype(int)
 
 
 @dataclass
@@ -39,11 +36,13 @@ class Regressions:
         blocks = [block[rows] for block in self.blocks]
         return Regressions(blocks, self.group[rows], self.is_usable[rows])
 
+    def at_most(self, count: int = MAX_ROWS) -> "Regressions":
+        return self.subset(random_subset(len(self.group), count))
+
     def curves(self, variable: int) -> np.ndarray:
         if variable not in self._curves:
-            column = self.blocks[variable][:, 0]
-            is_curved = self.blocks[variable].shape[1] == 1 and np.ptp(column) > 0
-            self._curves[variable] = curves(column) if is_curved else np.zeros((len(column), 0))
+            block = self.blocks[variable]
+            self._curves[variable] = curves(block[:, 0]) if block.shape[1] == 1 else block[:, :0]
         return self._curves[variable]
 
     def features(self, variable: int, curved: bool) -> np.ndarray:
@@ -55,15 +54,14 @@ class Regressions:
         rows = self.is_usable[:, child]
         columns = [self.blocks[child][:, :1], *(self.features(node, curved) for node in parents)]
         table = centred(np.hstack(columns)[rows], self.group[rows])
-        target, inputs = table[:, 0], table[:, 1:]
-        return target - inputs @ least_squares(inputs, target)
+        return residuals(table[:, 1:], table[:, 0])[0]
 
     def misfit(self, graph: np.ndarray, children: np.ndarray, curved: bool) -> float:
         """The information that residuals share with parents, in nats a row; zero if it is chance.
 
         It is the mean over those of the `children` that have parents. χ² / 2n estimates it.
         """
-        some, tests = self.subset(spread_rows(len(self.group), 4 * MAX_ROWS)), []
+        some, tests = self.at_most(4 * MAX_ROWS), []
         for child in children:
             chi_square, degrees = some._dependence(child, np.flatnonzero(graph[:, child]), curved)
             if degrees:
@@ -72,12 +70,12 @@ class Regressions:
             return 0.0
         chi_squares, all_degrees, rows = np.transpose(tests)
         nats = float(np.mean((chi_squares - all_degrees) / (2 * rows)))
-        is_chance = stats.chi2.sf(chi_squares.sum(), all_degrees.sum()) > _SIGNIFICANCE
-        return 0.0 if is_chance or nats < _NEGLIGIBLE_MISFIT else nats
+        is_noise = stats.chi2.sf(chi_squares.sum(), all_degrees.sum()) > _SIGNIFICANCE
+        return 0.0 if is_noise or nats < _NEGLIGIBLE_MISFIT else nats
 
     def has_gaussian_noise(self, graph: np.ndarray) -> bool:
         """By the skewness and the kurtosis of each variable's residuals."""
-        some = self.subset(spread_rows(len(self.group)))
+        some = self.at_most()
         return all(
             stats.normaltest(some.residual(child, np.flatnonzero(graph[:, child]))).pvalue
             > _SIGNIFICANCE
@@ -108,17 +106,10 @@ class Regressions:
         chi_square = degrees = 0.0
         for parent in parents:
             level = _quantile_bins(centred(self.blocks[parent][rows, :1], group)[:, 0])
-            table = np.bincount(level * _BINS + noise, minlength=_BINS**2).reshape(_BINS, _BINS)
-            table = table[table.any(1)][:, table.any(0)]
-            expected = np.outer(table.sum(1), table.sum(0)) / table.sum()
-            chi_square += ((table - expected) ** 2 / expected).sum()
-            degrees += (table.shape[0] - 1) * (table.shape[1] - 1)
+            table = stats.contingency.crosstab(level, noise).count
+            test = stats.chi2_contingency(table, correction=False)
+            chi_square, degrees = chi_square + test.statistic, degrees + test.dof
         return chi_square, degrees
-
-
-def least_squares(inputs: np.ndarray, target: np.ndarray) -> np.ndarray:
-    gram = inputs.T @ inputs + 1e-12 * max(len(inputs), 1) * np.eye(inputs.shape[1])
-    return np.linalg.solve(gram, inputs.T @ target)
 
 
 def _quantile_bins(values: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from elsewise.data.dataset import Data, Dataset
 from elsewise.data.kinds import Real
 from elsewise.errors import InputError, check_known
 from elsewise.graphs.hidden_causes import directed_part
-from elsewise.networks.basis import plain_basis, smooth_basis
+from elsewise.mechanisms.scalar.basis import plain_basis, smooth_basis
 from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.average_effect import effect
 from elsewise.queries.intervals import COLUMNS

@@ -19,7 +19,7 @@ from elsewise.data.kinds import Kind, plain_labels
 from elsewise.data.rebuilding import rebuilt
 from elsewise.errors import InputError, listing
 from elsewise.mechanisms import Mechanism
-from elsewise.networks.basis import plain_basis, smooth_basis
+from elsewise.mechanisms.scalar.basis import plain_basis, smooth_basis
 from elsewise.scm.engine.interventions import DrawnFrom, Interventions, sole_code
 from elsewise.stats.least_squares import residuals, with_intercept
 

@@ -23,8 +23,8 @@ from elsewise.graphs.order import causal_order
 from elsewise.mechanisms import Mechanism, OrderedSteps
 from elsewise.mechanisms.base import drawing_from
 from elsewise.mechanisms.fitting import refit_mechanism
+from elsewise.mechanisms.scalar.basis import plain_basis, smooth_basis
 from elsewise.mechanisms.variants import Assessment, Variants, varied
-from elsewise.networks.basis import plain_basis, smooth_basis
 from elsewise.randomness import torch_generator
 from elsewise.scm.control_function import ControlFunction, LatentScale
 from elsewise.scm.engine.copula import Copula

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from elsewise.randomness import torch_generator
+from elsewise.randomness import random_subset, torch_generator
 from elsewise.stats.descent import adam_steps
 from elsewise.stats.ridge import Prior
 
@@ -68,7 +68,7 @@ class GaussianProcess(nn.Module):
             self.rates.fill_(1 / math.sqrt(x.shape[1]))
         else:
             self._tune(x, y, root_weight, tick)
-        rows = torch.linspace(0, len(x) - 1, min(len(x), _ROWS_FOR_CENTRES)).long()
+        rows = random_subset(len(x), _ROWS_FOR_CENTRES)
         for kernel in range(self.kernels):
             self.centres[kernel] = self._centres(x[rows], kernel)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from elsewise.randomness import random_subset
 from elsewise.stats.least_squares import with_intercept
 from elsewise.stats.ridge import Prior
 
@@ -64,8 +65,8 @@ class ProductTerms(nn.Module):
 
     def search(self, x: Tensor, y: Tensor, root_weight: Tensor, tick: Callable[[], None]) -> None:
         """Find the terms that explain `y` beyond a line. `tick` is called at each step."""
-        count = min(len(x), _MAX_SEARCH_ROWS, max(2000, _MAX_SEARCH_VALUES // (16 * x.shape[1])))
-        rows = torch.linspace(0, len(x) - 1, count, dtype=torch.float64).long()
+        count = min(_MAX_SEARCH_ROWS, max(2000, _MAX_SEARCH_VALUES // (16 * x.shape[1])))
+        rows = random_subset(len(x), count)
         for position, term in enumerate(_Search(x[rows], y[rows], root_weight[rows]).run(tick)):
             self.factors[position, : len(term)] = x.new_tensor(term)
 

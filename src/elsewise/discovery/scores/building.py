@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from elsewise.discovery.design import ExperimentalDesign
-from elsewise.discovery.residuals import spread_rows
 from elsewise.discovery.scores import local
 from elsewise.discovery.scores.groups import group_moments, log_priors
 from elsewise.discovery.scores.local import Groups, Score
-from elsewise.discovery.scores.splines import curves
+from elsewise.randomness import random_subset
 from elsewise.stats.moments import centred
+from elsewise.stats.splines import curves
 
 # In noise variances. A smaller scale expects huge weights, and so penalises moderate ones.
 _PRIOR_SCALE = 2.0
@@ -95,7 +95,7 @@ def tempered(score: Score, power: float) -> Score:
         return score
     # The noise's shape is read from the rows, and needs no more of them than it counts for.
     total = score.columns.shape[1]
-    rows = spread_rows(total, max(_MIN_SHAPE_ROWS, int(power * total)))
+    rows = random_subset(total, max(_MIN_SHAPE_ROWS, int(power * total)))
     return score._replace(
         columns=np.ascontiguousarray(score.columns[:, rows]),
         group_of=np.ascontiguousarray(score.group_of[:, rows]),

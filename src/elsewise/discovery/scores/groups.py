@@ -16,6 +16,7 @@ from elsewise.discovery.scores.local import (
     Score,
 )
 from elsewise.errors import InputError
+from elsewise.randomness import random_subset
 
 _FIRST_RATE = 0.1
 # Given a change, in the order of the states. A target is cut or not at even odds.
@@ -132,7 +133,7 @@ def target_probabilities(
     """(G, d) the probability that each group changed each variable, over the sampled graphs."""
     changed = np.zeros(design.is_target.shape)
     if score.has_conditions:
-        some = samples[:: max(1, len(samples) // 500)]
+        some = samples[random_subset(len(samples), 500)]
         for child in range(samples.shape[1]):
             numbers, parent_sets = distinct_rows(some[:, :, child])
             for parents, count in zip(parent_sets, np.bincount(numbers), strict=True):

@@ -12,7 +12,7 @@ from elsewise.data.kinds import Kind, Vector
 from elsewise.data.rows import as_tensor
 from elsewise.io.model_file import Saved
 from elsewise.networks.encoders import ArrayEncoder
-from elsewise.randomness import building_layers, torch_generator
+from elsewise.randomness import building_layers, random_subset, torch_generator
 
 ENCODER_WIDTH = 256
 MAX_LINEAR_DIMENSIONS = 2048
@@ -39,10 +39,8 @@ class Preprocessing:
     @classmethod
     def of_counts(cls, counts: Any, wanted: list[int]) -> "Preprocessing":
         """Of very many genes it reads the `wanted` ones, and those that vary most beyond chance."""
-        some, depth = (
-            counts[:: 1 + counts.shape[0] // 5000],
-            float(np.median(library_sizes(counts))),
-        )
+        some = counts[random_subset(counts.shape[0], 5000)]
+        depth = float(np.median(library_sizes(counts)))
         scaled = np.expm1(log_normalised(some, depth))
         spread = (scaled.var(0) - scaled.mean(0) * np.mean(depth / library_sizes(some))) / (
             scaled.mean(0) + 1e-9

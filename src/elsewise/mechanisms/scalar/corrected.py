@@ -15,7 +15,7 @@ from elsewise.randomness import building_layers, torch_generator
 from elsewise.training.stage import Stage
 
 MAX_ROWS_AT_ONCE = 50_000
-"""Whole-batch fits use an evenly spread subset of a longer table."""
+"""Whole-batch fits use a random subset of a longer table."""
 
 _MAX_UNPOOLED_LEVELS = 20
 

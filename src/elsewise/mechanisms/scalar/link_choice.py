@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from elsewise.data.kinds import Kind
-from elsewise.stats.least_squares import least_squares, with_intercept
+from elsewise.randomness import random_subset
+from elsewise.stats.least_squares import least_squares, residuals, with_intercept
+from elsewise.stats.splines import curves_and_products
 from elsewise.stats.transforms import Link
 from elsewise.training.stage import clearly_lower
 
-_ROWS, _MAX_BENT_INPUTS = 10_000, 8
+_ROWS, _MAX_BENT_INPUTS, _CURVES = 10_000, 8, 3
 _EVIDENCE_TO_MULTIPLY, _STANDARD_ERRORS_TO_MULTIPLY = 2.0, 1.0
 
 
@@ -36,27 +38,21 @@ def choose_link(link: Link, kind: Kind, value: Tensor, x: Tensor) -> None:
     if not link.ends.isfinite().any():
         return
     reach = (value - link.ends[link.ends.isfinite()][0]).abs().max()
-    rows = torch.linspace(0, len(x) - 1, min(len(x), _ROWS)).long()
+    rows = random_subset(len(x), _ROWS)
     value, x = value[rows], x[rows].clamp(-30, 30)
     quantities = x[:, [len(column.unique()) > 2 for column in x.T]]
-    basis = with_intercept(torch.cat([x, _bends(quantities)[:, : len(x) // 20]], 1))
+    # These stand in for the curve that the mean may later take.
+    bends = curves_and_products(quantities[:, :_MAX_BENT_INPUTS].numpy(), _CURVES)
+    basis = with_intercept(torch.cat([x, torch.tensor(bends[:, : len(x) // 20])], 1))
     straight, *logarithmic = knees = [spread / 20, spread, 4 * reach]
     scores = []
     for link.knee in knees:
-        free = link(value)[:, None]
-        residual = free - basis @ least_squares(basis, free)
+        residual, _ = residuals(basis, link(value)[:, None])
         scores.append(float(link.log_slope(value).sum() - len(x) * residual.std().log()))
     link.knee = logarithmic[scores[2] > scores[1]]
     is_more_gaussian = max(scores[1:]) > scores[0] + _EVIDENCE_TO_MULTIPLY
     if not is_more_gaussian or (quantities.shape[1] and not _straightens(link, value, x)):
         link.knee = straight
-
-
-def _bends(x: Tensor) -> Tensor:
-    """Smooth features, which stand in for the curve that the mean may later take."""
-    x = x[:, :_MAX_BENT_INPUTS].asinh()
-    first, second = torch.triu_indices(x.shape[1], x.shape[1])
-    return torch.cat([x, (2 * x).tanh(), x[:, first] * x[:, second]], 1)
 
 
 def _straightens(link: Link, value: Tensor, x: Tensor) -> bool:
@@ -68,5 +64,5 @@ def _straightens(link: Link, value: Tensor, x: Tensor) -> bool:
     errors = []
     for columns in (with_intercept(linked[:, None] / linked.std().clamp(min=1e-300)), line):
         columns, y = columns * weight, value[:, None] * weight
-        errors.append((y - columns @ least_squares(columns, y))[:, 0] ** 2)
+        errors.append(residuals(columns, y)[0][:, 0] ** 2)
     return clearly_lower(errors[0], errors[1], _STANDARD_ERRORS_TO_MULTIPLY)

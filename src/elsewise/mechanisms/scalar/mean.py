@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.optimize import nnls
 from torch import Generator, Tensor, nn
 
 from elsewise.mechanisms.variants import balanced
@@ -14,6 +13,7 @@ from elsewise.networks.regression import RegressionNetwork
 from elsewise.stats.gaussian_process import GaussianProcess
 from elsewise.stats.mars import ProductTerms
 from elsewise.stats.ridge import Levels, Line, Ridge
+from elsewise.stats.stacking import stacking_weights
 from elsewise.training.stage import clearly_lower
 
 Form = RegressionNetwork | ProductTerms | GaussianProcess
@@ -197,7 +197,8 @@ class Blend:
         restored = (residual**2 + absorbed.clamp(min=0)).sqrt().copysign(residual)
         errors = self._with_group_effects(restored)[:, None]
         noise = errors * balanced(multipliers, self.line.dense * self.line.root_weight * errors)
-        shares = torch.stack([_stacked(self.left_out[side > 0]) for side in multipliers.T], 1)
+        halves = (self.left_out[side > 0].numpy() for side in multipliers.T)
+        shares = torch.tensor(np.column_stack([stacking_weights(half) for half in halves]))
         shares[1:] = _one_form_a_draw(shares[1:], generator)
         curves = [
             fit.coefficients(fit.features.T @ noise + fit.ridge.prior_draws(count, generator))
@@ -218,7 +219,7 @@ class Blend:
         return values, means / self.problem.root_weight[:, None]
 
     def _chosen_shares(self) -> Tensor:
-        shares = _stacked(self.left_out)
+        shares = torch.tensor(stacking_weights(self.left_out.numpy()))
         # A form with a slight share would cost more in queries than it gives.
         shares[shares < _MIN_SHARE] = 0
         shares /= shares.sum()
@@ -253,13 +254,3 @@ def _one_form_a_draw(shares: Tensor, generator: Generator | None) -> Tensor:
         return shares
     chosen = (shares.T + 1e-300).multinomial(1, generator=generator).T
     return torch.zeros_like(shares).scatter(0, chosen, shares.sum(0, keepdim=True))
-
-
-def _stacked(errors: Tensor) -> Tensor:
-    """The shares, none negative and with a sum of one, whose blend of the columns is smallest."""
-    if errors.shape[1] == 1:
-        return errors.new_ones(1)
-    sizes, directions = np.linalg.eigh((errors.T @ errors).numpy() + 1e-300)
-    root = (directions * np.sqrt(sizes.clip(0) / sizes[-1])).T
-    shares, _ = nnls(np.vstack([root, np.ones(len(root))]), np.eye(len(root) + 1)[-1])
-    return torch.tensor(shares / shares.sum())

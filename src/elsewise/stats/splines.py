@@ -1,15 +1,20 @@
-"""The smooth curves of the nonlinear score."""
+"""Smooth columns, with which a linear regression can follow a curve."""
 
 import numpy as np
 from scipy import interpolate
 
 CURVES = 8
-_SPLINE_INTERVALS = 9
+_MAX_INTERACTING = 8
 
 
-def curves(column: np.ndarray) -> np.ndarray:
-    """Cubic splines of unit variance, orthogonal to a straight line, smoothest first."""
-    shares = np.linspace(0, 1, _SPLINE_INTERVALS + 1)
+def curves(column: np.ndarray, count: int = CURVES) -> np.ndarray:
+    """Cubic splines of unit variance, orthogonal to a straight line, smoothest first.
+
+    A column with few distinct values has fewer than `count`.
+    """
+    if len(np.unique(column)) <= 2:
+        return np.zeros((len(column), 0))
+    shares = np.linspace(0, 1, count + 2)
     # Knots follow the rows, but not so closely that the tails go without.
     evenly_spaced = np.interp(shares, [0, 1], np.quantile(column, [0.002, 0.998]))
     knots = 0.7 * np.quantile(column, shares) + 0.3 * evenly_spaced
@@ -26,4 +31,10 @@ def curves(column: np.ndarray) -> np.ndarray:
     if not whiten.size:
         return np.zeros((len(column), 0))
     _, _, roughest_first = np.linalg.svd(bending @ whiten)
-    return basis @ whiten @ roughest_first[::-1][:CURVES].T
+    return basis @ whiten @ roughest_first[::-1][:count].T
+
+
+def curves_and_products(x: np.ndarray, count: int) -> np.ndarray:
+    """`count` curves of each column and, where the columns are few, the product of each pair."""
+    first, second = np.triu_indices(x.shape[1] if x.shape[1] <= _MAX_INTERACTING else 0, 1)
+    return np.hstack([*(curves(column, count) for column in x.T), x[:, first] * x[:, second]])
