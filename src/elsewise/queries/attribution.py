@@ -1,6 +1,7 @@
 """Why a case's outcome is unusual: Shapley values of each variable's noise."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from elsewise.randomness import torch_generator
 from elsewise.scm.engine.extrapolation import Extrapolation
 from elsewise.scm.engine.worlds import Individuals
 from elsewise.scm.model import CausalModel
+from elsewise.stats.shapley import shapley_values, with_reverses
 
 _VALUES_AT_ONCE = 2**22
 _MAX_ORDERINGS = 1_000_000
@@ -115,10 +117,9 @@ def _shapley(
     """
     generator = torch_generator(seed, "attribution")
     blocks = _blocks(orderings)
-    # Each order is paired with its reverse, which steadies the average.
     pairs = (orderings + 1) // 2
     keys = torch.rand(pairs, len(cases.equations), dtype=torch.float64, generator=generator)
-    places = torch.stack([keys, -keys], 1).flatten(0, 1)[:orderings].argsort(1).argsort(1)
+    places = with_reverses(keys.argsort(1).argsort(1).numpy())[:orderings]
     typical = {
         name: _typical_noise(name, cases, outcomes, blocks, generator) for name in cases.equations
     }
@@ -127,32 +128,25 @@ def _shapley(
     extrapolation.note_observed("attribution", cases, dict.fromkeys(typical, everywhere))
     width = sum(noise[0].numel() for noise in typical.values())
     parts = torch.zeros(len(cases.rows), _block_count(orderings), len(names), dtype=torch.float64)
-    for entries in torch.arange(len(cases.rows)).split(
-        max(1, _VALUES_AT_ONCE // (orderings * width))
-    ):
+
+    def worth(entries: Tensor, is_revealed: np.ndarray) -> np.ndarray:
         entry = entries.repeat_interleave(orderings)
-        ordering = torch.arange(orderings).repeat(len(entries))
-        levels = []
-        for revealed in range(len(typical) + 1):
-            noises = {}
-            for position, name in enumerate(typical):
-                actual, is_revealed = (
-                    cases.noise[name][entry],
-                    places[ordering, position] < revealed,
-                )
-                noises[name] = torch.where(
-                    is_revealed.view(-1, *[1] * (actual.ndim - 1)), actual, typical[name][ordering]
-                )
-            blends = cases.with_noises(entry, noises)
-            world = blends.under({})
-            # Typical cases, and those halfway to this one, stand for all that it passes through.
-            if revealed in (0, len(typical) // 2):
-                extrapolation.note_reached(revealed, blends, world, world.is_recomputed)
-            levels.append(outcomes.numbers(world.values[outcomes.name]))
-        steps = torch.tensor(np.diff(levels, axis=0)).T.gather(1, places[ordering])
-        by_name = steps.new_zeros(len(steps), len(names)).index_copy(1, columns, steps)
-        by_ordering = by_name.view(len(entries), orderings, -1) / orderings
-        parts[entries] = parts[entries].index_add(1, blocks, by_ordering)
+        ordering, noises = torch.arange(orderings).repeat(len(entries)), {}
+        for name, flags in zip(typical, torch.tensor(is_revealed)[ordering].T, strict=True):
+            actual = cases.noise[name][entry]
+            flags = flags.view(-1, *[1] * (actual.ndim - 1))
+            noises[name] = torch.where(flags, actual, typical[name][ordering])
+        blends = cases.with_noises(entry, noises)
+        world = blends.under({})
+        # Typical cases, and those halfway to this one, stand for all that it passes through.
+        if (revealed := int(is_revealed[0].sum())) in (0, len(typical) // 2):
+            extrapolation.note_reached(revealed, blends, world, world.is_recomputed)
+        return outcomes.numbers(world.values[outcomes.name]).reshape(len(entries), orderings).T
+
+    at_once = max(1, _VALUES_AT_ONCE // (orderings * width))
+    for entries in torch.arange(len(cases.rows)).split(at_once):
+        values = torch.tensor(shapley_values(partial(worth, entries), places, blocks.numpy()))
+        parts[entries] = parts[entries].index_copy(2, columns, values.permute(2, 0, 1))
     return parts
 
 

@@ -1,7 +1,8 @@
 """Why an outcome's mean differs between two data sets: Shapley values of the mechanisms."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from elsewise.scm.engine.worlds import Equations, causes_only
 from elsewise.scm.fitting import FitOptions, Plan, fit_model
 from elsewise.scm.model import CausalModel, checked_cases
 from elsewise.scm.state import ModelState
+from elsewise.stats.shapley import shapley_values, with_reverses
 from elsewise.training.multipliers import BLOCK
 
 _CASES, _CASES_A_MEMBER = 20_000, 1000
@@ -78,12 +80,16 @@ def attribute_change(
     names, orders = list(templates), _orders(len(templates), seed)
 
     def shares(pair: Sequence[Equations], orders: np.ndarray, cases: int) -> np.ndarray:
-        def values(replaced: frozenset[int]) -> np.ndarray:
-            mixed = {name: pair[place in replaced][name] for place, name in enumerate(names)}
+        @cache
+        def values(*is_replaced: bool) -> np.ndarray:
+            mixed = {name: pair[side][name] for name, side in zip(names, is_replaced, strict=True)}
             (individuals,) = Batch.unobserved([mixed], range(cases), seed, None).individuals
             return outcomes.numbers(individuals.under({}).values[outcome])
 
-        return _shapley(values, orders)
+        def worth(coalitions: np.ndarray) -> np.ndarray:
+            return np.stack([values(*flags) for flags in coalitions.tolist()])
+
+        return shapley_values(worth, orders, blocks=np.zeros(len(orders), int))[0]
 
     by_case = shares([old.members[0], new.members[0]], orders, _CASES)
     varied = [state.with_variants(BLOCK, [outcome]).members for state in (old, new)]
@@ -126,22 +132,10 @@ def _refitted(model: CausalModel, templates: Equations, data: Data, seed: int) -
 
 
 def _orders(count: int, seed: int) -> np.ndarray:
-    """All of them if they are few. Each is followed by its reverse, which steadies the average."""
+    """Each variable's place in all the orders if they are few, or else in some."""
     if count <= _MAX_VARIABLES_FOR_ALL_ORDERS:
         orders = [order for order in itertools.permutations(range(count)) if order <= order[::-1]]
     else:
         generator = numpy_generator(seed, "orders")
         orders = [tuple(generator.permutation(count)) for _ in range(_ORDERS // 2)]
-    return np.array([turned for order in orders for turned in (order, order[::-1])])
-
-
-def _shapley(values: Callable[[frozenset[int]], np.ndarray], orders: np.ndarray) -> np.ndarray:
-    """Of shape (variables, cases). Every subset is asked about once."""
-    known: dict[frozenset[int], np.ndarray] = {frozenset(): values(frozenset())}
-    shares = np.zeros((orders.shape[1], len(known[frozenset()])))
-    for order in orders.tolist():
-        for step, place in enumerate(order):
-            if (replaced := frozenset(order[: step + 1])) not in known:
-                known[replaced] = values(replaced)
-            shares[place] += known[replaced] - known[replaced - {place}]
-    return shares / len(orders)
+    return with_reverses(np.argsort(orders))

@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from scipy.optimize import minimize
+
+from elsewise.stats.stacking import stacking_weights
 
 _FOLDS, _MAX_TRAINING_ROWS = 5, 20_000
 
@@ -39,20 +40,10 @@ def propensity(x: np.ndarray, is_in_arm: np.ndarray, unit_of_row: np.ndarray) ->
         for column, learner in enumerate([LogisticRegression(max_iter=1000), trees], 1):
             learner.fit(x[train], is_in_arm[train])
             guesses[is_left_out, column] = learner.predict_proba(x[is_left_out])[:, 1]
-    return guesses @ _best_blend(np.where(is_in_arm[:, None], guesses, 1 - guesses))
+    return guesses @ stacking_weights(guesses - is_in_arm[:, None])
 
 
 def _folds(is_in_arm: np.ndarray, unit_of_row: np.ndarray) -> np.ndarray:
     """Units are dealt out in turn, by their share in the arm, so that each fold has some of it."""
     shares = np.bincount(unit_of_row, is_in_arm) / np.bincount(unit_of_row)
     return (np.argsort(np.argsort(shares, kind="stable")) % _FOLDS)[unit_of_row]
-
-
-def _best_blend(likelihoods: np.ndarray) -> np.ndarray:
-    def loss(shares: np.ndarray) -> tuple[float, np.ndarray]:
-        # At its least the shares sum to one, with no constraint to say so.
-        blended = likelihoods @ shares + 1e-12
-        return shares.sum() - np.log(blended).mean(), 1 - (likelihoods.T / blended).mean(1)
-
-    shares = minimize(loss, np.full(3, 1 / 3), jac=True, bounds=[(0, 1)] * 3, tol=1e-12).x
-    return shares / shares.sum()

@@ -12,7 +12,6 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import torch
-from scipy import stats
 
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Kind, plain_labels
@@ -21,7 +20,7 @@ from elsewise.errors import InputError, listing
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.scalar.basis import plain_basis, smooth_basis
 from elsewise.scm.engine.interventions import DrawnFrom, Interventions, sole_code
-from elsewise.stats.least_squares import residuals, with_intercept
+from elsewise.stats.least_squares import f_test, residuals, with_intercept
 
 # A needless cause costs a little precision, and a missed one biases, so this is lenient.
 _SIGNIFICANCE = 0.01
@@ -165,11 +164,4 @@ class _FamilyRows:
 
 def _explains(given: torch.Tensor, x: torch.Tensor, y: torch.Tensor, significance: float) -> bool:
     """Whether `x` adds to `given` in any column of `y`, by an F test."""
-    without, more_freedom = residuals(given, y)
-    left, freedom = residuals(torch.cat([given, x], 1), y)
-    if freedom < 1 or freedom == more_freedom:
-        return False
-    before, after = without.square().sum(0), left.square().sum(0)
-    ratio = (before - after) / (more_freedom - freedom) / (after / freedom + 1e-12)
-    chance = stats.f.sf(float(ratio.max()), more_freedom - freedom, freedom)
-    return bool(chance * y.shape[1] < significance)
+    return bool(f_test(given, x, y).p_value.min() * y.shape[1] < significance)

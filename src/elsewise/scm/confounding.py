@@ -28,7 +28,7 @@ from elsewise.mechanisms.variants import Assessment, Variants, varied
 from elsewise.randomness import torch_generator
 from elsewise.scm.control_function import ControlFunction, LatentScale
 from elsewise.scm.engine.copula import Copula
-from elsewise.stats.least_squares import residuals, with_intercept
+from elsewise.stats.least_squares import f_test, residuals, with_intercept
 
 Basis = Callable[[Mapping[str, Kind], Parents, int], Tensor]
 
@@ -230,10 +230,7 @@ class Confounding:
         others = set(self.graph.pred[name]) - {partner} - nx.descendants(self.graph, partner)
         given = with_intercept(self._columns(sorted(others), rows, basis))
         y = self._columns([partner], rows, plain_basis)
-        without, more_freedom = residuals(given, y)
-        left, freedom = residuals(torch.cat([given, instruments], 1), y)
-        gain = (without.square().sum() - left.square().sum()) / max(more_freedom - freedom, 1)
-        return float(gain / left.square().sum() * freedom)
+        return float(f_test(given, instruments, y).statistic.mean())
 
     def _warn_of_weakness(self, name: str, partner: str, sources: list[str], f: float) -> None:
         self.weak[name] = (
