@@ -1,9 +1,8 @@
 """Each row's chance of being in an arm of a study, given its covariates."""
 
-import math
-
 import numpy as np
 
+from elsewise.randomness import numpy_generator, random_subset
 from elsewise.stats.stacking import stacking_weights
 
 _FOLDS, _MAX_TRAINING_ROWS = 5, 20_000
@@ -27,7 +26,7 @@ def propensity(x: np.ndarray, is_in_arm: np.ndarray, unit_of_row: np.ndarray) ->
     fold_of_row = _folds(is_in_arm, unit_of_row)
     for fold in np.unique(fold_of_row):
         is_left_out, train = fold_of_row == fold, np.flatnonzero(fold_of_row != fold)
-        train = train[:: math.ceil(len(train) / _MAX_TRAINING_ROWS) or 1]
+        train = train[random_subset(len(train), _MAX_TRAINING_ROWS)]
         if len(np.unique(is_in_arm[train])) < 2:
             continue
         trees = HistGradientBoostingClassifier(
@@ -44,6 +43,7 @@ def propensity(x: np.ndarray, is_in_arm: np.ndarray, unit_of_row: np.ndarray) ->
 
 
 def _folds(is_in_arm: np.ndarray, unit_of_row: np.ndarray) -> np.ndarray:
-    """Units are dealt out in turn, by their share in the arm, so that each fold has some of it."""
+    """Units are shuffled, and dealt out by their share in the arm, so each fold has some of it."""
     shares = np.bincount(unit_of_row, is_in_arm) / np.bincount(unit_of_row)
-    return (np.argsort(np.argsort(shares, kind="stable")) % _FOLDS)[unit_of_row]
+    order = np.lexsort((numpy_generator(0, "folds").random(len(shares)), shares))
+    return (order.argsort() % _FOLDS)[unit_of_row]
