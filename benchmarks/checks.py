@@ -254,7 +254,7 @@ def warnings(options):
     for name, case, label, do, moved, outcome in cases:
         results = []
         for model, rows in trials(case, options):
-            low, high = model.state.ranges[moved]
+            low, high = model._state.ranges[moved]
             odd = rows.copy()
             odd.loc[0, moved] = high + 2 * (high - low)
             odd.loc[0, odd.columns.intersection(["treated"])] = False

@@ -279,3 +279,5 @@ def test_names_may_be_integers_or_have_decomposed_accents():
     frame = chain_frame(200).set_axis([0, "a\u0302ge", 2], axis=1)
     model = ew.SCM([(0, "âge")]).fit(frame)
     assert ew.effect(model, frame, "a\u0302ge", {0: 1}, {0: 0}).table.iloc[0, 0] > 0.7
+    data, graph = ew.Dataset(frame), ew.SCM("0 <-> a\u0302ge").graph
+    assert data.names == ["0", "âge", "2"] and "a\u0302ge" in data and list(graph) == ["0", "âge"]

@@ -8,21 +8,20 @@ from types import WrapperDescriptorType
 import pytest
 
 import elsewise as ew
-from elsewise.checks.report import Report
-from elsewise.latent.posterior import LatentPosterior
-from elsewise.queries.answers import Answer
 
-# For the package's other parts.
-INTERNAL = {"from_state", "from_saved", "to_saved", "parse_do", "with_readings", "edges_off"}
 # A subclass writes or calls these, so the class's one example serves for all.
 PROTOCOLS = [ew.mechanisms.Mechanism, ew.mechanisms.Rows, ew.mechanisms.Kind]
 PROTOCOLS += [ew.mechanisms.ParentFeatures]
+
+# Users are given these, and never make one.
+RETURNED = [ew.Answer, ew.Effect, ew.Sensitivity, ew.Identification, ew.Report, ew.StepsTaken]
+RETURNED += [ew.Samples, ew.Counterfactuals, ew.CausalModel, ew.LatentPosterior]
 
 EXPORTS = [
     exported
     for module in (ew, ew.mechanisms, ew.testing)
     for name in module.__all__
-    if callable(exported := getattr(module, name))
+    if callable(exported := getattr(module, name)) and exported not in RETURNED
 ]
 
 
@@ -32,7 +31,7 @@ def members(*classes):
         getattr(base, name)
         for base in dict.fromkeys(ours)
         for name in vars(base)
-        if not name.startswith("_") and name not in INTERNAL
+        if not name.startswith("_")
     ]
 
 
@@ -48,7 +47,7 @@ def arguments(found):
     return [name for name in names if name != "self"]
 
 
-RESULTS = members(ew.SCM, ew.Dataset, LatentPosterior, Answer, Report)
+RESULTS = members(ew.SCM, ew.Dataset, ew.LatentPosterior, ew.Answer, ew.Report)
 
 
 @pytest.mark.parametrize("found", EXPORTS + functions(RESULTS), ids=lambda one: one.__qualname__)

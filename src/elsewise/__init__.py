@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from elsewise import mechanisms as mechanisms
     from elsewise import testing as testing
     from elsewise.baselines.decoder import DecoderBCD as DecoderBCD
+    from elsewise.checks.report import Report as Report
     from elsewise.checks.report import check as check
     from elsewise.data.dataset import Dataset as Dataset
     from elsewise.data.kinds import Ordinal as Ordinal
@@ -16,12 +17,16 @@ if TYPE_CHECKING:
     from elsewise.discovery.observed import discover as discover
     from elsewise.discovery.posterior import GraphPosterior as GraphPosterior
     from elsewise.errors import InputError as InputError
+    from elsewise.graphs.identification import Identification as Identification
     from elsewise.io.graphs import read_graph as read_graph
     from elsewise.io.graphs import write_graph as write_graph
     from elsewise.io.readers import read as read
     from elsewise.latent.discover import discover_latent as discover_latent
+    from elsewise.latent.posterior import LatentPosterior as LatentPosterior
     from elsewise.loading import load as load
+    from elsewise.queries.answers import Answer as Answer
     from elsewise.queries.attribution import attribute as attribute
+    from elsewise.queries.average_effect import Effect as Effect
     from elsewise.queries.average_effect import effect as effect
     from elsewise.queries.causation import probabilities_of_causation as probabilities_of_causation
     from elsewise.queries.change import attribute_change as attribute_change
@@ -30,8 +35,13 @@ if TYPE_CHECKING:
     from elsewise.queries.effects import individual_effects as individual_effects
     from elsewise.queries.identification import identify as identify
     from elsewise.queries.mediation import mediation as mediation
+    from elsewise.queries.sensitivity import Sensitivity as Sensitivity
     from elsewise.queries.sensitivity import sensitivity as sensitivity
+    from elsewise.scm.engine.results import Counterfactuals as Counterfactuals
+    from elsewise.scm.engine.results import Samples as Samples
+    from elsewise.scm.model import CausalModel as CausalModel
     from elsewise.scm.scm import SCM as SCM
+    from elsewise.training.budget import StepsTaken as StepsTaken
 
 # Loaded on first use, so that `elsewise --help` does not wait for PyTorch.
 _HOMES = {
@@ -59,6 +69,17 @@ _HOMES = {
     "read": "io.readers",
     "read_graph": "io.graphs",
     "write_graph": "io.graphs",
+    # What those return, for annotations.
+    "Answer": "queries.answers",
+    "Effect": "queries.average_effect",
+    "Sensitivity": "queries.sensitivity",
+    "Identification": "graphs.identification",
+    "Report": "checks.report",
+    "Samples": "scm.engine.results",
+    "Counterfactuals": "scm.engine.results",
+    "CausalModel": "scm.model",
+    "LatentPosterior": "latent.posterior",
+    "StepsTaken": "training.budget",
 }
 _SUBPACKAGES = ("diagnostics", "mechanisms", "testing")
 

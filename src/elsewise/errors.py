@@ -33,13 +33,16 @@ def row_listing(rows: Iterable[object]) -> str:
     return f"{'row' if len(rows) == 1 else 'rows'} {listing(rows)}"
 
 
+def normal_name(name: object) -> str:
+    """A variable's name as text. An accent can be stored in two ways, and this composes it."""
+    return unicodedata.normalize("NFC", str(name))
+
+
 def spelt_as_in(name: object, known: Iterable[str]) -> str:
-    """A variable's name as text. An accent can be stored in two ways, and this takes `known`'s."""
-    text = str(name)
-    if text.isascii() or text in (known := list(known)):
+    """`normal_name`, unless `known` is from a saved model that stored the accent otherwise."""
+    if (text := normal_name(name)).isascii():
         return text
-    composed = {unicodedata.normalize("NFC", other): other for other in known}
-    return composed.get(unicodedata.normalize("NFC", text), text)
+    return next((other for other in known if normal_name(other) == text), text)
 
 
 def unknown_name(name: object, known: Iterable[object], where: str) -> InputError:

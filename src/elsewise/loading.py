@@ -57,7 +57,7 @@ def _restored(saved: Saved, mechanisms: "Mapping[str, Mechanism]", device: "Devi
 
         if device != "auto":
             raise InputError("A GraphPosterior has no networks. Give device= to its `fit` instead.")
-        return GraphPosterior.from_saved(saved)
+        return GraphPosterior._from_saved(saved)
     from elsewise.training.devices import resolved_device
 
     device = resolved_device(device)
@@ -66,11 +66,11 @@ def _restored(saved: Saved, mechanisms: "Mapping[str, Mechanism]", device: "Devi
         from elsewise.latent.posterior import LatentPosterior
 
         cls = LatentModel if type_name == "LatentModel" else LatentPosterior
-        return cls.from_saved(saved, device)
+        return cls._from_saved(saved, device)
     from elsewise.scm.averaged import AveragedModel
     from elsewise.scm.saving import state_from_saved
     from elsewise.scm.scm import SCM
 
     # A user's subclass of SCM is saved under its own name.
     state = state_from_saved(saved, mechanisms, device)
-    return AveragedModel(state) if type_name == "AveragedModel" else SCM.from_state(state)
+    return AveragedModel(state) if type_name == "AveragedModel" else SCM._from_state(state)

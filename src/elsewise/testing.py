@@ -198,8 +198,8 @@ def _saving(trial: _Trial) -> bool:
     mechanism = trial.mechanism
     is_ours = is_built_in(type(mechanism)) and registration_of(type(mechanism))
     with tempfile.TemporaryDirectory() as folder:
-        trial.model.save(path := Path(folder, "model.safetensors"))
         try:
+            trial.model.save(path := Path(folder, "model.safetensors"))
             loaded = load(path, None if is_ours else {mechanism.name: mechanism})
         except InputError:
             return False

@@ -43,4 +43,4 @@ def test_a_small_overlap_with_a_large_training_set_is_found_after_saving(tmp_pat
 
 def test_no_hash_is_kept_of_rows_so_plain_that_it_would_give_them_away():
     model = fit_lines(np.random.default_rng(0).integers(0, 9, (200, 3)).astype(float))
-    assert not model.state.fingerprints.hashes.size
+    assert not model._state.fingerprints.hashes.size

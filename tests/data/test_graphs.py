@@ -91,9 +91,10 @@ def test_an_adjacency_table_has_causes_in_its_rows():
     assert list(ew.SCM(table).graph.edges) == [("a", "b")]
 
 
-def test_edges_parted_by_a_comma_warn():
-    with pytest.warns(ew.ElsewiseWarning, match="semicolon"):
-        assert ew.SCM("a -> b, c -> d").graph.number_of_edges() == 4
+@pytest.mark.parametrize("text", ["a -> b, c -> d", "a <-> b, c -> d", "x -> y; a → b, c → d"])
+def test_edges_parted_by_a_comma_are_refused(text):
+    with pytest.raises(ew.InputError, match="ambiguous.*semicolon"):
+        ew.SCM(text)
 
 
 def test_a_name_with_its_accent_stored_in_two_ways_is_refused():

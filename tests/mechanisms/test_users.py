@@ -161,7 +161,7 @@ def test_a_regressor_gives_the_mean_and_counterfactuals_of_the_true_generator():
 
 def test_a_regressor_that_memorises_its_rows_still_has_noise():
     model = fitted(AdditiveNoise(KNeighborsRegressor(1)), 500, ensemble=2)
-    assert all(1 < member["m"].spread < 1.7 for member in model.state.members)
+    assert all(1 < member["m"].spread < 1.7 for member in model._state.members)
 
 
 def test_a_fitted_regressor_is_handed_back_to_load(path):
@@ -177,9 +177,20 @@ def test_a_fitted_regressor_is_handed_back_to_load(path):
 
 def test_a_model_that_no_file_can_hold_says_so_and_can_be_pickled(path):
     model = fitted(AdditiveNoise(LinearRegression()), ensemble=3)
-    with pytest.warns(FileWarning, match="will not open"):
+    (good := fitted(Slope())).save(path)
+    with pytest.raises(ew.InputError, match="would not open"):
         model.save(path)
+    assert slope_of(ew.load(path, {"m": Slope()})) == slope_of(good)
     assert slope_of(pickle.loads(pickle.dumps(model))) == slope_of(model)
+
+
+def test_for_device_fills_in_what_was_left_open_and_the_file_keeps_it(path):
+    class Sized(Slope):
+        def for_device(self, device):
+            return Sized(self.settings["gain"] or {"cpu": 4.0}[device.type])
+
+    fitted(Sized(None), device="cpu").save(path)
+    assert ew.load(path, {"m": Sized(None)}).mechanisms["m"].settings == {"gain": 4.0}
 
 
 @pytest.mark.parametrize("wrong", [LinearRegression, torch.nn.Linear(1, 1), LogisticRegression()])

@@ -41,7 +41,7 @@ def test_an_ensemble_spreads_like_the_standard_error():
 
 def test_groups_stay_together():
     patient = np.arange(300) // 10
-    splitter = Splitter(ew.Dataset(pd.DataFrame({"patient": patient})), "patient", seed=0)
+    splitter = Splitter(patient, seed=0)
     rows = Rows(patient, {}, np.arange(300))
     train, held_out = splitter.split(rows, is_heavy=False)
     assert len(held_out) == 50 and not set(patient[train.positions]) & set(
@@ -210,7 +210,7 @@ def test_a_time_limit_bounds_an_ensemble_and_says_so(ticking_clock):
     with pytest.warns(ew.diagnostics.TimeLimitWarning, match=r"\d+ of 5000 bootstrap") as caught:
         model = ew.SCM("x -> m -> y", LINEAR).fit(chain_frame(60), ensemble=5000, time_limit=3)
     assert model.diagnostics == (caught[0].message,)
-    assert 1 < len({member["m"] for member in model.state.members}) < 300
+    assert 1 < len({member["m"] for member in model._state.members}) < 300
 
 
 def test_a_curve_that_time_cuts_short_is_not_chosen_and_is_warned_of(ticking_clock):

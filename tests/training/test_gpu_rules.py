@@ -124,7 +124,7 @@ def test_hidden_variables_are_found_and_encoded_on_the_device(gpu, trained_on, t
     experiments = {"intervened": chain.intervened, "values": chain.values}
     ew.discover_latent(chain.x, **experiments, mixing="neural", device=gpu).save(tmp_path / "m")
     hidden = ew.load(tmp_path / "m", device=gpu)
-    assert trained_on == {gpu} and hidden.model.state.device == gpu
+    assert trained_on == {gpu} and hidden.model._state.device == gpu
     assert np.isfinite(hidden.encode(chain.x[:2])).all(axis=None)
 
 

@@ -17,6 +17,7 @@ from elsewise.errors import InputError, check_count, check_known
 from elsewise.progress import progress_bar
 from elsewise.randomness import torch_generator
 from elsewise.stats.descent import adam_steps
+from elsewise.training.devices import without_autocast
 
 _MAX_CONDITIONS, _MAX_LATENTS = 1000, 30
 # Hours of training, and 200 times what the paper takes.
@@ -95,6 +96,7 @@ class _Moments(NamedTuple):
     squares: Tensor
 
 
+@without_autocast
 @torch.inference_mode(False)
 def fit_decoder_bcd(
     problems: Sequence[Problem],

@@ -15,6 +15,7 @@ from elsewise.progress import progress_bar
 from elsewise.randomness import torch_generator
 from elsewise.stats.descent import adam_steps
 from elsewise.stats.moments import scatter_matrix
+from elsewise.training.devices import without_autocast
 
 _MIN_STEPS, _STEPS_A_VARIABLE, _DRAWS = 2000, 100, 8
 _WEIGHTS_RATE, _ORDER_RATE = 3e-2, 5e-3
@@ -45,6 +46,7 @@ class _Posterior(nn.Module):
         return free.view_as(order) * forwards, free, log_scales
 
 
+@without_autocast
 @torch.inference_mode(False)
 def bcd_nets(
     values: np.ndarray, was_set: np.ndarray, equal_variances: bool, seed: int

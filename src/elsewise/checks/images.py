@@ -131,7 +131,7 @@ def _effectiveness(
         judge = Predictor(mechanism.kind, targets)
     held_out = len(real) // 8
     judge.start(real)
-    device = model.state.device
+    device = model._state.device
     Trainer(Workers(device=device)).run(
         judge,
         f"a judge for {name}",

@@ -23,6 +23,7 @@ from elsewise.checks.findings import (
 from elsewise.checks.residuals import MIN_ROWS, Residual
 from elsewise.data.rows import Parents, take
 from elsewise.mechanisms.base import drawing_from
+from elsewise.randomness import random_subset
 from elsewise.scm.engine.worlds import World
 
 _LARGEST_GAP, _LARGEST_DEPENDENCE, _LARGEST_IDENTITY_ERROR = 0.08, 0.15, 0.05
@@ -151,7 +152,7 @@ def _identity_finding(name: str, error: float) -> Finding:
 def _distribution_finding(name: str, residual: Residual, tests: int) -> Finding:
     mechanism = residual.mechanism
     count = min(len(residual), 200 if mechanism.is_heavy else 2000)
-    rows = torch.linspace(0, len(residual) - 1, count).long()
+    rows = torch.tensor(random_subset(len(residual), count))
     value, parents = residual.value[rows], take(residual.parents, rows)
     draws = _predictive_draws(residual, parents, count)
     if mechanism.kind.is_ordered:

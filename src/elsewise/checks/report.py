@@ -18,10 +18,11 @@ from elsewise.data.dataset import Data, Dataset
 from elsewise.data.kinds import Kind
 from elsewise.diagnostics import Diagnostics, TrainingRowsWarning, recording, warn
 from elsewise.graphs.hidden_causes import confounded_pairs
-from elsewise.randomness import numpy_generator, torch_generator
+from elsewise.randomness import random_subset, torch_generator
 from elsewise.scm.engine.batch import observed_world
 from elsewise.scm.engine.query import Query
-from elsewise.scm.model import CausalModel, checked_cases
+from elsewise.scm.model import CausalModel, checked_rows, encoded
+from elsewise.training.devices import without_autocast
 
 _MAX_ROWS, _MAX_ARRAY_VALUES = 20_000, 2**26
 _SAMPLES = 4000
@@ -99,6 +100,7 @@ class Report:
         )
 
 
+@without_autocast
 def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
     """Test a model's graph and mechanisms on `data`: rows that it was not fitted on.
 
@@ -116,25 +118,29 @@ def check(model: CausalModel, data: Data, *, seed: int = 0) -> Report:
     '9 checks: 9 passed.'
     """
     with recording() as diagnostics:
-        report = _checked(model, checked_cases(model, data), seed)
+        report = _checked(model, checked_rows(model, data), seed)
     report.diagnostics = tuple(diagnostics)
     return report
 
 
 def _checked(model: CausalModel, data: Dataset, seed: int) -> Report:
-    overlap = model.state.fingerprints.share_in(data, model.kinds, model.rows_used.max())
+    kinds, generator = model.kinds, torch_generator(seed, "check")
+    limit = min(_MAX_ROWS, _MAX_ARRAY_VALUES // sum(kind.size for kind in kinds.values()))
+    if len(data) > limit:
+        data = data[random_subset(len(data), limit, seed)]
+    rows = encoded(model, data)
+    overlap = model._state.fingerprints.share_in(rows, model.rows_used.max())
     if overlap:
         message = (
             f"The model was fitted on some of these rows (about {max(overlap, 0.01):.0%}), "
             "which flatters it. Check it on held-out rows."
         )
         warn(TrainingRowsWarning(message))
-    kinds, generator = model.kinds, torch_generator(seed, "check")
-    limit = min(_MAX_ROWS, _MAX_ARRAY_VALUES // sum(kind.size for kind in kinds.values()))
-    if len(data) > limit:
-        data = data[np.sort(numpy_generator(seed).choice(len(data), limit, replace=False))]
-    rows, graph = model.with_readings(data), model.state.graphs[0]
-    seen, query = observed_world(rows, kinds), Query.about(model.state, rows, 1, seed, impute=False)
+    graph = model._state.graphs[0]
+    seen, query = (
+        observed_world(rows, kinds),
+        Query.about(model._state, rows, 1, seed, impute=False),
+    )
     with torch.no_grad():
         residuals = residuals_of(model, query, seen, generator)
         findings = [
@@ -195,7 +201,7 @@ def _assumptions(model: CausalModel) -> list[str]:
             "A case keeps its rank: had a variable's parents been different, the case would sit "
             "at the same quantile of it."
         )
-    if model.state.copula is not None:
+    if model._state.copula is not None:
         assumptions.append(
             "Noises that share a hidden cause are jointly normal, and each instrument acts on the "
             "outcome only through the treatment."

@@ -16,7 +16,7 @@ from elsewise.cli.arguments import (
     with_data_options,
 )
 from elsewise.cli.files import check_data, check_output, print_result
-from elsewise.errors import InputError, check_known, spelt_as_in
+from elsewise.errors import InputError, check_known
 from elsewise.io.files import GRAPH_ENDINGS, check_exists
 
 
@@ -102,5 +102,5 @@ def _unfitted_model(graph: str, rows: "ew.Dataset") -> "ew.SCM":
         as_graph(graph),
         [*rows.names, *([] if rows.condition is None else [str(rows.condition.name)])],
     )
-    check_known((spelt_as_in(name, known) for name in checked), known, "the data")
+    check_known(checked, known, "the data")
     return ew.SCM(checked)

@@ -42,8 +42,7 @@ def whatif(
     import numpy as np
 
     from elsewise.cli.parsing import parse_settings
-    from elsewise.data.dataset import labelled_frame
-    from elsewise.data.rebuilding import rebuilt
+    from elsewise.data.dataset import labelled_frame, with_columns
     from elsewise.io.tables import table_text
     from elsewise.io.writers import check_destination, with_targets_listed, write_dataset
 
@@ -61,7 +60,7 @@ def whatif(
         )
     others = [name for name in cases.to_frame() if name not in (*fitted.kinds, "intervened")]
     kept = cases.to_frame()[others].iloc[np.arange(len(cases)).repeat(draws or 1)]
-    result = rebuilt(result, result.to_frame().assign(**{name: kept[name].array for name in kept}))
+    result = with_columns(result, {name: kept[name].array for name in kept})
     if out is not None:
         write_dataset(result, out)
         typer.echo(f"Saved {len(result):,} rows to {out}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from elsewise.errors import InputError, check_known, spelt_as_in
+from elsewise.errors import InputError, check_known, normal_name
 
 NO_TARGET = "none"
 """The label of the rows without a target, where conditions are named after their targets."""
@@ -18,7 +18,7 @@ def checked_condition(frame: pd.DataFrame, name: str) -> pd.Series:
             f"condition must be the name of a column, not {type(name).__name__}. Put the labels "
             "in the frame, and name that column."
         )
-    check_known([name], frame.columns, "the data, but is given as condition")
+    check_known([name := normal_name(name)], frame.columns, "the data, but is given as condition")
     if list(frame.columns).count(name) > 1:
         raise InputError(f"The name {name!r} is used twice. Rename one.")
     if blanks := int(frame[name].isna().sum()):
@@ -64,9 +64,7 @@ def mask_from_targets(
     ):
         # A name may hold a plus, as CD4+ does.
         parts = [cell] if cell in columns else [part.strip() for part in cell.split("+")]
-        lists.append(
-            [spelt_as_in(part, columns) for part in parts if part.casefold() not in ignored]
-        )
+        lists.append([normal_name(part) for part in parts if part.casefold() not in ignored])
         for name in lists[-1] if allows_others else ():
             columns.setdefault(name, len(columns))
         where = f"the data, but is listed in {targets.name!r} (for no target, name it in control=)"

@@ -1,7 +1,7 @@
 """Rows of scalars, vectors, images and volumes, with the cells that experiments set."""
 
 import contextlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -17,7 +17,7 @@ from elsewise.data.frames import plain_frame
 from elsewise.data.kind_inference import array_kind, column_kind, is_volume
 from elsewise.data.kinds import MAX_COLOUR_CHANNELS, Kind
 from elsewise.data.large_arrays import take_rows
-from elsewise.errors import InputError, check_known, listing, spelt_as_in
+from elsewise.errors import InputError, check_known, listing, normal_name
 
 _ROWS_SHOWN = 8
 
@@ -63,12 +63,12 @@ class Dataset:
         features: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         frame, listed = (None, {}) if frame is None else plain_frame(frame)
-        arrays = listed | {str(name): array for name, array in (arrays or {}).items()}
-        self._declared = {str(name): declared for name, declared in (kinds or {}).items()}
+        arrays = listed | _by_normal_name(arrays)
+        self._declared = _by_normal_name(kinds)
         self._arrays = {
             name: _as_array(name, array, self._declared.get(name)) for name, array in arrays.items()
         }
-        self._features = _feature_names(arrays, features or {}, self._declared)
+        self._features = _feature_names(arrays, _by_normal_name(features), self._declared)
         if frame is None:
             if not self._arrays:
                 raise InputError("A Dataset needs a frame, arrays or both.")
@@ -76,7 +76,8 @@ class Dataset:
             frame = pd.DataFrame(index=range(first_array.shape[0]))
         self._frame = frame
         self._condition = None if condition is None else checked_condition(self._frame, condition)
-        if condition is not None:
+        if self._condition is not None:
+            condition = str(self._condition.name)
             if condition in self._arrays:
                 raise InputError(f"The name {condition!r} is used twice. Rename one.")
             if condition in self._declared:
@@ -206,7 +207,7 @@ class Dataset:
         >>> print(ew.Dataset(patients).kind("treated"))
         ordinal (0, 1)
         """
-        check_known([name], self._known, "the data")
+        check_known([name := normal_name(name)], self._known, "the data")
         if name not in self._kinds:
             declared = self._declared.get(name)
             if name in self._arrays:
@@ -231,7 +232,7 @@ class Dataset:
         >>> data.is_declared("treated"), data.is_declared("age")
         (True, False)
         """
-        return name in self._declared or (
+        return (name := normal_name(name)) in self._declared or (
             name in self._frame and self._frame[name].dtype == "category"
         )
 
@@ -288,7 +289,7 @@ class Dataset:
         return len(self._frame)
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, Hashable) and name in self._known
+        return isinstance(name, str) and normal_name(name) in self._known
 
     def __getitem__(self, key: Any) -> Any:
         """One variable's values, or a part of the data.
@@ -305,11 +306,10 @@ class Dataset:
         ((2000,), ['age', 'dose'], 10)
         """
         if isinstance(key, str):
-            key = spelt_as_in(key, self._known)
-            check_known([key], self._known, "the data")
+            check_known([key := normal_name(key)], self._known, "the data")
             return self._arrays[key] if key in self._arrays else self._frame[key].to_numpy()
         if isinstance(key, list) and key and all(isinstance(name, str) for name in key):
-            check_known(key, self._known, "the data")
+            check_known(key := list(map(normal_name, key)), self._known, "the data")
             return self._subset(slice(None), key)
         if isinstance(key, slice):
             return self._subset(key, self._names)
@@ -377,6 +377,39 @@ def as_dataset(data: Data) -> Dataset:
     return data if isinstance(data, Dataset) else Dataset(data)
 
 
+def columns_of(data: Dataset, names: Iterable[str]) -> dict[str, Any]:
+    """The values of those of `names` that it has, as variables or as its condition."""
+    return {
+        name: data[name] if name in data else np.asarray(data.condition)
+        for name in names
+        if name in data or _is_condition(data, name)
+    }
+
+
+def kind_of(data: Dataset, name: str) -> Kind:
+    """Of a variable, or of the condition."""
+    if _is_condition(data, name):
+        return column_kind(name, data.condition, "categorical")
+    return data.kind(name)
+
+
+def _is_condition(data: Dataset, name: str) -> bool:
+    return data._condition is not None and data._condition.name == normal_name(name)
+
+
+def with_columns(data: Dataset, columns: Mapping[str, Any]) -> Dataset:
+    """With further scalar columns."""
+    kept = [name for name in data.names if data.is_declared(name) or name in data._arrays]
+    return Dataset(
+        annotated_frame(data).assign(**columns),
+        arrays=data._arrays,
+        intervened=data._intervened,
+        kinds={name: data.kind(name) for name in kept},
+        affine=data.affine,
+        condition=None if data.condition is None else str(data.condition.name),
+    )
+
+
 def annotated_frame(data: Dataset) -> pd.DataFrame:
     """The scalar columns and the condition."""
     frame = data.to_frame()
@@ -420,7 +453,11 @@ def checked_mask(mask: pd.DataFrame | None, index: pd.Index) -> pd.DataFrame:
             f"intervened must hold only true and false, once for each variable. "
             f"Correct {listing(wrong or mask.columns[mask.columns.duplicated()])}."
         )
-    return mask.astype(bool).rename(columns=str).set_axis(index)
+    return mask.astype(bool).rename(columns=normal_name).set_axis(index)
+
+
+def _by_normal_name(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {normal_name(name): value for name, value in (given or {}).items()}
 
 
 def _feature_names(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from elsewise.errors import InputError
+from elsewise.errors import InputError, normal_name
 from elsewise.extras import require
 
 
@@ -19,12 +19,8 @@ def plain_frame(frame: Any) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
             f"Expected a Dataset, or a pandas, Polars or Arrow table, not {given}. For a file, use "
             "ew.read(path)."
         )
-    frame, arrays = (
-        frame.set_axis([str(name) for name in frame.columns], axis=1)
-        if frame.columns.inferred_type != "string"
-        else frame.copy(deep=False),
-        {},
-    )
+    frame = frame.copy(deep=False).set_axis([normal_name(name) for name in frame.columns], axis=1)
+    arrays = {}
     for place, (name, dtype) in enumerate(frame.dtypes.items()):
         if isinstance(dtype, np.dtype) and dtype.kind != "O":
             continue

@@ -1,38 +1,23 @@
 """Where a guess about a variable's kind could change the answer, or has proved wrong."""
 
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from elsewise.data.dataset import Dataset
 from elsewise.data.kind_inference import quantity_in_text
-from elsewise.data.kinds import MAX_COLOUR_CHANNELS, Image, Kind, OrderedLabels, as_numbers
-from elsewise.data.rebuilding import rebuilt
+from elsewise.data.kinds import MAX_COLOUR_CHANNELS, Image, Kind, OrderedLabels
 from elsewise.diagnostics import KindWarning, warn
-from elsewise.errors import listing, row_listing
-
-
-def without_negatives(data: Dataset, guessed: Collection[str]) -> Dataset:
-    """For variables that were only guessed to be positive, a value below zero becomes zero."""
-    raised = {}
-    for name in (name for name in guessed if name in data):
-        numbers = as_numbers(name, pd.Series(data[name]))
-        if (is_below := (numbers < 0) & np.isfinite(numbers)).any():
-            raised[name], rows = np.where(is_below, 0, numbers), data.index[is_below]
-            message = (
-                f"{name!r} is below zero in {row_listing(rows)} (down to {np.nanmin(numbers):g}). "
-                "No training value was, so the model took it for positive, and reads those as "
-                f"zero. If it can be negative, fit with kinds={{{name!r}: 'real'}}."
-            )
-            warn(KindWarning(message, [name], rows))
-    return rebuilt(data, data.to_frame().assign(**raised)) if raised else data
+from elsewise.errors import listing
 
 
 def warn_of_guessed_kinds(data: Dataset, kinds: Mapping[str, Kind]) -> None:
     """Say where a guess about a kind could change the answer."""
-    guessed = {name: kind for name, kind in kinds.items() if not data.is_declared(name)}
+    guessed = {
+        name: kind for name, kind in kinds.items() if name in data and not data.is_declared(name)
+    }
     ordinals = [
         name
         for name, kind in guessed.items()

@@ -30,6 +30,8 @@ from elsewise.errors import InputError, listing, unknown_name
 
 MAX_ORDINAL_INTEGERS = 20
 MAX_LABELS = 1000
+# Fits take fourth powers, which float64 holds from about 1e-77 to 1e77.
+_SMALLEST_UNIT, _LARGEST_UNIT = 1e-60, 1e60
 _QUANTITIES = {
     r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([ T]\d.*)?|\d{4}-\d\d|\d\d?:\d\d(:\d\d)?": (
         "dates or times, which have no one scale. Convert them to numbers, such as days since one"
@@ -55,6 +57,7 @@ def column_kind(variable: str, column: pd.Series, declared: Any = None) -> Kind:
         dtype = _labelled(variable, column, Categorical).dtype
         return OrderedLabels(labels=declared.labels, dtype=dtype)
     if isinstance(declared, tuple | list):
+        _check_units(variable, as_numbers(variable, column))
         return _bounded(variable, declared)
     if declared is None:
         kind = _inferred_class(variable, column)
@@ -66,7 +69,10 @@ def column_kind(variable: str, column: pd.Series, declared: Any = None) -> Kind:
         raise InputError(
             f"{variable!r} is a column of single values. Pass a {kind.name} in arrays=."
         )
-    return _labelled(variable, column, kind) if kind.has_labels else kind()
+    if kind.has_labels:
+        return _labelled(variable, column, kind)
+    _check_units(variable, as_numbers(variable, column))
+    return kind()
 
 
 def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
@@ -92,6 +98,7 @@ def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
     entries: Any = array.data if sparse.issparse(array) else array
     low = float(np.fmin.reduce(entries, axis=None, initial=0))
     high = float(np.fmax.reduce(entries, axis=None, initial=0))
+    _check_units(variable, np.array([low, high]))
     # Pixels are commonly scaled to [0, 1] or to [−1, 1].
     is_scaled = kind.spatial_axes and low >= -1 and high <= 1
     return kind(
@@ -146,6 +153,15 @@ def _inferred_class(variable: str, column: pd.Series) -> type[Kind]:
     if whole and len(pd.unique(numbers)) <= MAX_ORDINAL_INTEGERS:
         return OrderedLabels
     return Positive if (numbers >= 0).all() else Real
+
+
+def _check_units(variable: str, numbers: np.ndarray) -> None:
+    largest = np.abs(numbers[np.isfinite(numbers)]).max(initial=0)
+    if largest and not _SMALLEST_UNIT <= largest <= _LARGEST_UNIT:
+        raise InputError(
+            f"{variable!r} reaches a size of {largest:.3g}. Convert it to units in which that lies "
+            f"between {_SMALLEST_UNIT:g} and {_LARGEST_UNIT:g}, or correct the value."
+        )
 
 
 def _refuse_ambiguous_text(variable: str, present: pd.Series) -> None:

@@ -310,7 +310,7 @@ class _Array(Kind):
                 f"{variable!r} must be numbers of shape {self.shape} in each row, "
                 f"not {array.dtype} of shape {array.shape[1:]}. Resize or reshape it to match."
             )
-        if array.dtype == self.dtype and array.dtype.kind != "f":
+        if array.dtype == self.dtype and array.dtype.kind in "bu":
             return array
         self._check_support(variable, array)
         if array.dtype.kind != "f" or not len(array):

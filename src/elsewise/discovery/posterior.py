@@ -388,7 +388,7 @@ class GraphPosterior:
         return Saved(description, arrays)
 
     @classmethod
-    def from_saved(cls, saved: Saved) -> "GraphPosterior":
+    def _from_saved(cls, saved: Saved) -> "GraphPosterior":
         return cls(*cls._parts(saved))
 
     @staticmethod

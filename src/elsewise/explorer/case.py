@@ -1,20 +1,20 @@
 """One case, with its noise recovered once, in any world that the page asks for."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import torch
 
-from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Categorical, Kind, Real, missing_rows
+from elsewise.data.dataset import Dataset, columns_of
+from elsewise.data.kinds import Categorical, Kind, Real
 from elsewise.diagnostics import OutOfRangeWarning, recording, warn
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.registry import is_built_in
 from elsewise.scm.engine.interventions import Do, Intervention
 from elsewise.scm.engine.query import Query, Scenario
-from elsewise.scm.model import CausalModel
+from elsewise.scm.model import CausalModel, encoded
 
 
 @dataclass
@@ -50,35 +50,25 @@ class Case:
         self.model, self.index, kinds = model, row.index, model.kinds
         self.scalars = {name: kind for name, kind in kinds.items() if not kind.is_array}
         self.arrays = {name: kind for name, kind in kinds.items() if kind.is_array}
-        seen = model.with_readings(row)
-        self.inferred = [name for name in kinds if name not in row] + [
-            name
-            for name, kind in kinds.items()
-            if name in row and missing_rows(kind.encode(name, seen[name])).all()
-        ]
-        self._all_draws = Query.about(model.state, seen, draws, seed=0, wanted=self.scalars)
+        self.seen = seen = encoded(model, row)
+        given = columns_of(row, kinds)
+        self.inferred = [name for name in kinds if name not in given or not seen.is_complete(name)]
+        self._all_draws = Query.about(model._state, seen, draws, seed=0, wanted=self.scalars)
         self._all_draws.keeps_batches = True
-        completed = Dataset(
-            pd.DataFrame(self._typical(self._scalar_draws(Scenario())[0]), self.index),
-            arrays={name: seen[name] for name in self.arrays if name in seen},
-            intervened=seen.intervened.filter(items=list(kinds)),
-            kinds={
-                name: kind for name, kind in kinds.items() if name in self.scalars or name in seen
-            },
-        )
-        self._one_draw = Query.about(model.state, completed, 1, seed=0)
-        self.set_by_experiment = [
-            name for name in kinds if name in seen and seen.intervened[name].any()
-        ]
+        draws_of = self._scalar_draws(Scenario())[0]
+        usual = {name: np.array([typical(kinds[name], draws_of[name])]) for name in self.scalars}
+        completed = replace(seen, codes=seen.codes | usual)
+        self._one_draw = Query.about(model._state, completed, 1, seed=0)
+        self.set_by_experiment = [name for name in kinds if seen.is_set(name).any()]
         self.factual = self.under({})
 
     def under(self, do: Do) -> Snapshot:
-        actions, arrays = self.model.parse_do(do, self.index), {}
+        actions, arrays = self.model._schema.interventions(do, self.seen), {}
         with recording() as diagnostics:
             draws, chances = self._scalar_draws(Scenario(actions))
         if self.arrays:
             pinned = {
-                name: Intervention(name, self.scalars[name], values, self.index)
+                name: Intervention(name, self.seen.kinds[name], values, self.index)
                 for name, values in self._typical(draws).items()
             }
             # The user did not set the pinned values, so their range is not warned of.

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from elsewise.data.dataset import Dataset
+from elsewise.data.dataset import Dataset, annotated_frame
 from elsewise.errors import InputError, check_known
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -14,7 +14,7 @@ _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": ope
 
 def matching_rows(data: Dataset, search: str) -> np.ndarray:
     """Positions. Terms are parted by commas: "age > 60", "site = north", or part of a name."""
-    frame, is_match = data.to_frame(), np.ones(len(data), bool)
+    frame, is_match = annotated_frame(data), np.ones(len(data), bool)
     for term in filter(None, map(str.strip, search.split(","))):
         if found := re.fullmatch(r"(.+?)\s*([<>]=?|==?)\s*(.+)", term):
             name, sign, value = found.groups()

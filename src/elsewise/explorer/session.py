@@ -24,7 +24,7 @@ from elsewise.explorer.uploads import uploaded
 from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.scm.engine.batch import array_values
 from elsewise.scm.engine.interventions import Do
-from elsewise.scm.model import CausalModel, checked_cases
+from elsewise.scm.model import CausalModel, checked_rows, encoded
 from elsewise.scm.scm import SCM
 
 _USUAL_DRAWS, _MAX_DRAWS = 100, 1000
@@ -39,10 +39,9 @@ class Session:
     """
 
     def __init__(self, model: CausalModel, data: Dataset, title: str) -> None:
-        self.data = checked_cases(model, data)
+        self.data = checked_rows(model, data)
         self.model, self.title, self.kinds = model, title, model.kinds
-        for name in self.kinds.keys() & self.data.names:
-            self.kinds[name].encode(name, self.data[name])
+        encoded(model, self.data)
         self.image = next(
             (name for name, kind in self.kinds.items() if isinstance(kind, Image)), None
         )
@@ -59,7 +58,7 @@ class Session:
         self.answer(0, {}, None)
 
     def describe(self) -> dict[str, Any]:
-        graphs = self.model.state.graphs
+        graphs = self.model._state.graphs
         uses = Counter(edge for graph in graphs for edge in graph.edges)
         is_given = isinstance(self.model, SCM)
         places = graph_positions(graphs[0])
@@ -74,7 +73,7 @@ class Session:
                 {"name": name, "kind": kind.name, "position": places[name]} | self._control(name)
                 for name, kind in self.kinds.items()
             ],
-            "condition": self.model.state.conditions and self.model.state.conditions.name,
+            "condition": self.model._state.conditions and self.model._state.conditions.name,
             "confounded": confounded_pairs(graphs[0]),
             "edges": [
                 {"cause": cause, "effect": effect, "probability": None if is_given else share}
@@ -169,7 +168,7 @@ class Session:
             return control | {"labels": kind.labels}
         if kind.is_array:
             return control
-        trained = self.model.state.ranges.get(name)
+        trained = self.model._state.ranges.get(name)
         # A model that was written down, not fitted, has no training range.
         low, high = trained or np.quantile(self.model.sample(1000)[name], [0, 1]).tolist()
         margin = (high - low) / 5 or 1

@@ -9,6 +9,7 @@ from elsewise.data.kinds import Kind
 from elsewise.diagnostics import DataWarning, ExtrapolationWarning, warn
 from elsewise.errors import InputError
 from elsewise.io.image_files import read_image, resized
+from elsewise.randomness import random_subset
 
 _LUMA = [0.299, 0.587, 0.114]
 _COMPARED_IMAGES, _MIN_COMPARED, _COMPARED_SIDE = 300, 10, 32
@@ -64,7 +65,7 @@ def uploaded(kind: Kind, file_name: str, content: bytes, usual: np.ndarray | Non
 
 class _Neighbours:
     def __init__(self, images: np.ndarray) -> None:
-        some = images[:: 1 + len(images) // _COMPARED_IMAGES]
+        some = images[random_subset(len(images), _COMPARED_IMAGES)]
         self.points = np.stack([_small(image) for image in some if not np.isnan(image).any()])
         distances = [np.partition(self._distances(point), 1)[1] for point in self.points]
         self.reach = _UNLIKE * max(distances)

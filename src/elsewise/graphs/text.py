@@ -7,9 +7,8 @@ from typing import Any
 
 import networkx as nx
 
-from elsewise.diagnostics import DataWarning, warn
-from elsewise.errors import InputError, listing
-from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs
+from elsewise.errors import InputError, listing, normal_name
+from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs, directed_part
 from elsewise.graphs.order import causal_order
 
 EXAMPLE = "such as 'a -> b; a, b -> c'"
@@ -26,7 +25,7 @@ def parse_graph(source: Any) -> nx.DiGraph:
                     f"{edge!r} is not an edge. Give (cause, effect) pairs, or text {EXAMPLE}."
                 )
             graph.add_edge(*map(str, edge))
-        return graph
+        return with_normal_names(graph)
     for statement in filter(None, _split(source, r"[;\n]")):
         parts = _split(statement, "(<->|↔|->|→)")
         groups, arrows = [_split(group, ",") for group in parts[::2]], parts[1::2]
@@ -39,20 +38,31 @@ def parse_graph(source: Any) -> nx.DiGraph:
                 f"Cannot read {statement!r} in the graph. Write causes -> effects, {EXAMPLE}."
             )
         groups = [[name.strip('"') for name in group] for group in groups]
+        if middle := next((group for group in groups[1:-1] if len(group) > 1), None):
+            raise InputError(
+                f"{statement!r} is ambiguous: {listing(middle)} could each be joined to both "
+                "sides, or the comma could part two edges. Write separate statements, with a "
+                "semicolon between them."
+            )
         graph.add_nodes_from(name for group in groups for name in group)
         for (causes, effects), arrow in zip(pairwise(groups), arrows, strict=True):
             if arrow in ("->", "→"):
                 graph.add_edges_from(product(causes, effects))
             else:
                 add_confounded(graph, product(causes, effects))
-        if middle := next((group for group in groups[1:-1] if len(group) > 1), None):
-            message = (
-                f"In {statement!r}, each of {listing(middle)} is joined to both sides. If you "
-                "meant separate edges, part them with a semicolon. If not, write it as two "
-                "statements."
-            )
-            warn(DataWarning(message, middle))
-    return graph
+    return with_normal_names(graph)
+
+
+def with_normal_names(graph: nx.DiGraph) -> nx.DiGraph:
+    twin = nx.relabel_nodes(directed_part(graph), normal_name)
+    if len(twin) < len(graph):
+        twice = [name for name in graph if name not in twin and normal_name(name) in graph]
+        raise InputError(
+            f"The graph holds {listing(twice) or 'a name'} twice, with its accents stored in two "
+            "ways. Retype it."
+        )
+    add_confounded(twin, (map(normal_name, pair) for pair in confounded_pairs(graph)))
+    return twin
 
 
 def graph_text(graph: nx.DiGraph) -> str:

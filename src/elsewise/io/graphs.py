@@ -1,6 +1,5 @@
 """Causal graphs from text, edge lists and files."""
 
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
@@ -14,7 +13,7 @@ from elsewise.graphs.dot import dot_text, is_dot, parse_dot
 from elsewise.graphs.gml import gml_text, is_gml, parse_gml
 from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs
 from elsewise.graphs.order import check_acyclic
-from elsewise.graphs.text import EXAMPLE, parse_graph
+from elsewise.graphs.text import EXAMPLE, parse_graph, with_normal_names
 from elsewise.io.files import GRAPH_ENDINGS, write_atomically
 from elsewise.io.readers import reading
 from elsewise.io.tables import read_table, write_table
@@ -53,12 +52,7 @@ def as_graph(source: GraphLike) -> nx.DiGraph:
         graph = parse_graph(source)
     if not graph:
         raise InputError(f"The graph is empty. Write its edges, {EXAMPLE}.")
-    spellings: dict[str, str] = {}
-    for name in graph:
-        if spellings.setdefault(unicodedata.normalize("NFC", name), name) != name:
-            raise InputError(
-                f"The graph holds {name!r} twice, with its accents stored in two ways. Retype it."
-            )
+    graph = with_normal_names(graph)
     check_acyclic(graph, "The graph")
     return graph
 

@@ -1,6 +1,5 @@
 """Where a table's header is, and which of the rows and columns under it hold data."""
 
-import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from elsewise.errors import InputError, listing
+from elsewise.errors import InputError, listing, normal_name
 from elsewise.io.cells import unescaped
 
 Lines = dict[int, list[str]]
@@ -33,7 +32,7 @@ class Header:
             raise InputError(f"{path.name} needs a header and at least one row of data.")
         width = Counter(map(len, reversed(lines.values()))).most_common(1)[0][0]
         line = _header_line(lines, width)
-        names = [unicodedata.normalize("NFC", name.strip()) for name in lines[line]]
+        names = [normal_name(name.strip()) for name in lines[line]]
         if len(names) == width - 1:
             has_spare = not any(row[-1].strip() for number, row in lines.items() if number > line)
             # R writes no cell above its row names.

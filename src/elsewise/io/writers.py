@@ -8,9 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from elsewise.data.conditions import NO_TARGET, conditions_from_targets
-from elsewise.data.dataset import Dataset, labelled_frame
+from elsewise.data.dataset import Dataset, labelled_frame, with_columns
 from elsewise.data.kinds import Image, Kind, Vector, Volume
-from elsewise.data.rebuilding import rebuilt
 from elsewise.errors import InputError, listing
 from elsewise.extras import require
 from elsewise.io.files import check_new_folder, check_writable, replacing_path
@@ -48,7 +47,7 @@ def with_targets_listed(data: Dataset) -> Dataset:
     if not data.intervened.any(axis=None) or "intervened" in data:
         return data
     targets = conditions_from_targets(data.intervened).replace(NO_TARGET, "")
-    return rebuilt(data, data.to_frame().assign(intervened=targets.array))
+    return with_columns(data, {"intervened": targets.array})
 
 
 def write_dataset(data: Dataset, path: Path) -> None:

@@ -33,10 +33,11 @@ from elsewise.randomness import numpy_generator
 from elsewise.scm.averaged import AveragedModel
 from elsewise.scm.fitting import FitOptions
 from elsewise.training.budget import Budget
-from elsewise.training.devices import Device, resolved_device
+from elsewise.training.devices import Device, resolved_device, without_autocast
 from elsewise.training.distributed import Workers
 
 
+@without_autocast
 def discover_latent(
     x: Any,
     *,
@@ -250,6 +251,6 @@ def _fit_model(
         graphs, data, chosen, names if structure.score == "linear" else [], options
     )
     take_posterior_weights(
-        model.state, structure, experiments.names, z, experiments.was_set, recovery.error
+        model._state, structure, experiments.names, z, experiments.was_set, recovery.error
     )
-    return LatentModel(model.state, latent)
+    return LatentModel(model._state, latent)

@@ -1,6 +1,7 @@
 """An SCM over the latent variables, with the observation as a child of them all."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
+from elsewise.data.cases import Cases
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Counts, missing_rows
 from elsewise.diagnostics import IdentificationWarning, warn
@@ -18,7 +20,9 @@ from elsewise.latent.unmixing.encoder import Encoder
 from elsewise.scm.engine.interventions import Do, Interventions
 from elsewise.scm.model import CausalModel
 from elsewise.scm.saving import state_from_saved
+from elsewise.scm.schema import Schema
 from elsewise.scm.state import ModelState
+from elsewise.training.devices import without_autocast
 
 
 class LatentVariables:
@@ -32,6 +36,7 @@ class LatentVariables:
         self.has_units = pd.Series(has_units, self.names)
         self.observation = observation_name(encoder.kind)
 
+    @without_autocast
     def encode(self, x: Any, batch: pd.Series | None = None) -> pd.DataFrame:
         kind = self.encoder.kind
         if not (sparse.issparse(x) and isinstance(kind, Counts) and x.shape[1:] == kind.shape):
@@ -76,39 +81,46 @@ class LatentVariables:
         )
 
 
+@dataclass(kw_only=True)
+class _LatentSchema(Schema):
+    latent: LatentVariables
+
+    def encode(self, data: Dataset) -> Cases:
+        cases = super().encode(data)
+        if (x := cases.codes.get(self.latent.observation)) is None:
+            return cases
+        estimates = self.latent.encode(x, data.condition)
+        estimates[missing_rows(x)] = np.nan
+        for name in estimates.columns.intersection(list(self.kinds)):
+            given = cases.codes.get(name, np.nan)
+            cases.codes[name] = np.where(np.isnan(given), estimates[name], given)
+        return cases
+
+    def interventions(self, do: Do | None, cases: Cases) -> Interventions:
+        self.latent.check(do if isinstance(do, Mapping) else {})
+        return super().interventions(do, cases)
+
+
 class LatentModel(CausalModel):
     """Wherever a row has its observation, latent values that are not given are encoded from it."""
 
     def __init__(self, state: ModelState, latent: LatentVariables) -> None:
         super().__init__(state)
-        self.latent = latent
+        self._latent = latent
 
     def can_set(self, name: str) -> bool:
-        return super().can_set(name) and bool(self.latent.identified.get(name, True))
+        return super().can_set(name) and bool(self._latent.identified.get(name, True))
 
-    def parse_do(self, do: Do | None, index: pd.Index) -> Interventions:
-        self.latent.check(do if isinstance(do, Mapping) else {})
-        return super().parse_do(do, index)
+    @property
+    def _schema(self) -> Schema:
+        return _LatentSchema(**vars(super()._schema), latent=self._latent)
 
-    def with_readings(self, data: Dataset) -> Dataset:
-        observation = self.latent.observation
-        if observation not in data:
-            return data
-        x, frame = self.latent.encoder.kind.encode(observation, data[observation]), data.to_frame()
-        estimates = self.latent.encode(x, data.condition)
-        estimates[missing_rows(x)] = np.nan
-        for name in estimates.columns.intersection(list(self.kinds)):
-            given = self.kinds[name].encode(name, frame[name]) if name in frame else np.nan
-            frame[name] = np.where(np.isnan(given), estimates[name], given)
-        was_set = data.intervened.filter(items=[*frame, observation])
-        return Dataset(frame, arrays={observation: x}, intervened=was_set)
-
-    def to_saved(self) -> Saved:
-        saved = super().to_saved()
-        saved.add_part("hidden", self.latent.to_saved())
+    def _to_saved(self) -> Saved:
+        saved = super()._to_saved()
+        saved.add_part("hidden", self._latent.to_saved())
         return saved
 
     @classmethod
-    def from_saved(cls, saved: Saved, device: torch.device) -> "LatentModel":
+    def _from_saved(cls, saved: Saved, device: torch.device) -> "LatentModel":
         latent = LatentVariables.from_saved(saved.part("hidden"), device)
         return cls(state_from_saved(saved, {}, device), latent)

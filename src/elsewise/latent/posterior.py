@@ -114,7 +114,7 @@ class LatentPosterior(GraphPosterior):
         [3.0, 3.0]
         """
         best = LatentModel(
-            replace(self.model.state, graphs=self.model.state.graphs[:1]), self._latent
+            replace(self.model._state, graphs=self.model._state.graphs[:1]), self._latent
         )
         return best.counterfactual(self._observed(x), do)[self._latent.observation]
 
@@ -179,15 +179,15 @@ class LatentPosterior(GraphPosterior):
         saved.description["type"] = "LatentPosterior"
         saved.description["obstacles"] = self._obstacles
         saved.arrays["recovery"] = self.recovery[self._order].to_numpy()
-        saved.add_part("model", self.model.to_saved())
+        saved.add_part("model", self.model._to_saved())
         return saved
 
     @classmethod
-    def from_saved(cls, saved: Saved, device: torch.device = CPU) -> "LatentPosterior":
-        model = LatentModel.from_saved(saved.part("model"), device)
+    def _from_saved(cls, saved: Saved, device: torch.device = CPU) -> "LatentPosterior":
+        model = LatentModel._from_saved(saved.part("model"), device)
         return cls(
             *cls._parts(saved),
-            latent=model.latent,
+            latent=model._latent,
             quality=saved.arrays["recovery"],
             obstacles=saved.description.get("obstacles", {}),
             make_model=lambda: model,

@@ -10,6 +10,7 @@ import pandas as pd
 
 from elsewise.diagnostics import Diagnostics, recording
 from elsewise.errors import spelt_as_in
+from elsewise.training.devices import without_autocast
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,6 +62,7 @@ class Answer:
 def with_diagnostics(question: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """It also spells the variables that the question names as the model does."""
 
+    @without_autocast
     @functools.wraps(question)
     def asked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         given = inspect.signature(question).bind(*arguments, **options)

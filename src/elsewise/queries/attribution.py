@@ -19,7 +19,7 @@ from elsewise.queries.outcomes import Outcomes, check_independent_noises
 from elsewise.randomness import torch_generator
 from elsewise.scm.engine.extrapolation import Extrapolation
 from elsewise.scm.engine.worlds import Individuals
-from elsewise.scm.model import CausalModel
+from elsewise.scm.model import CausalModel, encoded
 from elsewise.stats.shapley import shapley_values, with_reverses
 
 _VALUES_AT_ONCE = 2**22
@@ -68,14 +68,16 @@ def attribute(
     'pressure'
     """
     check_count(orderings, "orderings", maximum=_MAX_ORDERINGS)
-    outcomes = Outcomes(model, data, outcome, event, draws, level, seed, entries=100)
+    outcomes = Outcomes(
+        model, encoded(model, data), outcome, event, draws, level, seed, entries=100
+    )
     check_independent_noises(model, outcome, "attribute")
     query = outcomes.query
     names = [name for name in model.kinds if any(name in member for member in query.members)]
-    shares = np.empty((len(outcomes.data), query.draws, len(names)))
+    shares = np.empty((len(outcomes.cases), query.draws, len(names)))
     # All draws share their orderings, so the error of those is not in the spread between draws.
-    by_block = np.zeros((len(outcomes.data), _block_count(orderings), len(names)))
-    extrapolation = Extrapolation(model.state, query.index)
+    by_block = np.zeros((len(outcomes.cases), _block_count(orderings), len(names)))
+    extrapolation = Extrapolation(model._state, query.index)
     for batch in query.batches():
         parts = batch.gather(
             [
@@ -92,7 +94,7 @@ def attribute(
         -ends["estimate"] * np.sign(ends["estimate"].sum(1, keepdims=True)), axis=1
     )
     index = pd.MultiIndex.from_arrays(
-        [outcomes.data.index.to_flat_index().repeat(len(names)), np.array(names)[ranking].ravel()],
+        [outcomes.cases.index.to_flat_index().repeat(len(names)), np.array(names)[ranking].ravel()],
         names=["row", "variable"],
     )
     table = pd.DataFrame(

@@ -21,10 +21,10 @@ from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.expectations import expected_outcomes
 from elsewise.queries.intervals import Target
 from elsewise.queries.outcomes import Outcomes, described
-from elsewise.queries.study import Design, NoStudy, Study
+from elsewise.queries.study import Comparison, NoStudy, Study
 from elsewise.queries.subgroups import points_along, subgroups
 from elsewise.scm.engine.interventions import Do
-from elsewise.scm.model import CausalModel, checked_cases
+from elsewise.scm.model import CausalModel, checked_rows, encoded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -126,7 +126,8 @@ def effect(
     'doubly-robust'
     """
     check_known([estimator], _ESTIMATORS, "the estimators")
-    data = checked_cases(model, data)
+    data = checked_rows(model, data)
+    cases = encoded(model, data)
     check_known([outcome], model.kinds, "the graph")
     groups, points = subgroups(data, by), points_along(data, by)
     targets = {name: Target.among(rows) for name, rows in groups.items()}
@@ -136,8 +137,8 @@ def effect(
             raise NoStudy("the question is about some paths only")
         if estimator != "doubly-robust" and model.mechanisms[outcome].is_written_down:
             raise NoStudy(f"the mechanism of {outcome!r} is written down")
-        sides = model.parse_do(do, data.index), model.parse_do(versus, data.index)
-        study = Study(Design.of(model, data, outcome, sides, by), model, data, outcome, by)
+        sides = model._schema.interventions(do, cases), model._schema.interventions(versus, cases)
+        study = Study(Comparison.of(model, cases, outcome, sides, by), model, cases, outcome, by)
         study.check_arms(groups)
     except NoStudy as why:
         if estimator == "doubly-robust":
@@ -150,7 +151,7 @@ def effect(
         dos = [do or versus, versus or do]
         with recording(silent=True) as found:
             expected = expected_outcomes(
-                model, data, outcome, dos, event, draws, level, seed, _ROBUST_ENTRIES
+                model, cases, outcome, dos, event, draws, level, seed, _ROBUST_ENTRIES
             )
         study.take(expected)
         if estimator == "auto" and study.looks_chosen_by_outcome():
@@ -164,7 +165,7 @@ def effect(
             if not isinstance(warning, UncertaintyWarning | ExtrapolationWarning):
                 warn(warning)
     else:
-        outcomes = Outcomes(model, data, outcome, event, draws, level, seed)
+        outcomes = Outcomes(model, cases, outcome, event, draws, level, seed)
         estimate = partial(outcomes.intervals.for_mean, outcomes.change(do, versus, paths))
     outcomes.warn_if_groups_are_absent()
 

@@ -10,7 +10,7 @@ from elsewise.errors import InputError
 from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.intervals import COLUMNS, Target
 from elsewise.queries.outcomes import Outcomes
-from elsewise.scm.model import CausalModel
+from elsewise.scm.model import CausalModel, encoded
 
 
 @with_diagnostics
@@ -57,7 +57,9 @@ def probabilities_of_causation(
     >>> list(answer.table.index)
     ['necessity', 'sufficiency', 'both']
     """
-    outcomes = Outcomes(model, data, outcome, event, draws, level, seed, also=[treatment])
+    outcomes = Outcomes(
+        model, encoded(model, data), outcome, event, draws, level, seed, also=[treatment]
+    )
     if not model.kinds[treatment].has_labels:
         raise InputError(
             f"{treatment!r} is {model.kinds[treatment]}, but the treatment must be categorical or "

@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from elsewise.data.dataset import Data, Dataset
-from elsewise.errors import InputError, listing
+from elsewise.data.cases import Cases
+from elsewise.data.dataset import Data
+from elsewise.errors import InputError, check_known, listing
 from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.intervals import COLUMNS, Intervals
 from elsewise.queries.outcomes import Outcomes, check_independent_noises
 from elsewise.randomness import numpy_generator
 from elsewise.scm.engine.batch import Batch
 from elsewise.scm.engine.worlds import Equations, causes_only
-from elsewise.scm.fitting import FitOptions, Plan, fit_model
-from elsewise.scm.model import CausalModel, checked_cases
+from elsewise.scm.fitting import FitOptions, Plan, fit_cases
+from elsewise.scm.model import CausalModel, encoded
 from elsewise.scm.state import ModelState
 from elsewise.stats.shapley import shapley_values, with_reverses
 from elsewise.training.multipliers import BLOCK
@@ -66,9 +67,10 @@ def attribute_change(
     variable
     dose      -2.0 -2.0  -2.0
     """
-    outcomes = Outcomes(model, before, outcome, event, None, level, seed)
+    earlier, later = encoded(model, before), encoded(model, after)
+    outcomes = Outcomes(model, earlier, outcome, event, None, level, seed)
     check_independent_noises(model, outcome, "attribute_change")
-    if model.state.is_mixture:
+    if model._state.is_mixture:
         raise InputError("attribute_change needs one graph. Fit ew.SCM(model.graph), and use that.")
     templates = causes_only(model.mechanisms, [outcome])
     if arrays := [name for name in templates if model.kinds[name].is_array]:
@@ -76,7 +78,7 @@ def attribute_change(
             f"attribute_change takes single values only, but {listing(arrays)} is an image or "
             f"vector among the causes of {outcome!r}."
         )
-    old, new = (_refitted(model, templates, data, seed) for data in (before, after))
+    old, new = (_refitted(model, templates, cases, seed) for cases in (earlier, later))
     names, orders = list(templates), _orders(len(templates), seed)
 
     def shares(pair: Sequence[Equations], orders: np.ndarray, cases: int) -> np.ndarray:
@@ -113,21 +115,16 @@ def attribute_change(
     )
 
 
-def _refitted(model: CausalModel, templates: Equations, data: Data, seed: int) -> ModelState:
-    data, groups = model.with_readings(checked_cases(model, data)), model.state.groups
-    groups = groups if groups in data else None
-    data = data[list(dict.fromkeys([*templates, *filter(None, [groups])]))]
-    kinds = {name: model.kinds[name] for name in templates}
-    data = Dataset(data.to_frame(), intervened=data.intervened, kinds=kinds)
-    has_variants = all(fitted.variants for fitted in model.state.fitted_for(list(templates)))
+def _refitted(model: CausalModel, templates: Equations, cases: Cases, seed: int) -> ModelState:
+    check_known(templates, cases.codes, "the data")
+    has_variants = all(fitted.variants for fitted in model._state.fitted_for(list(templates)))
     count = 1 if has_variants else _REPLICATES
-    graphs = [model.state.graphs[0].subgraph(templates).copy()] * count
-    return fit_model(
-        data,
+    graphs = [model._state.graphs[0].subgraph(templates).copy()] * count
+    return fit_cases(
+        cases,
         graphs,
-        templates,
         lambda family, _: Plan(templates[family.name], count),
-        FitOptions(seed, groups=groups),
+        FitOptions(seed, groups=None if cases.groups is None else model._state.groups),
     )
 
 

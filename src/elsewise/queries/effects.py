@@ -14,7 +14,7 @@ from elsewise.queries.expectations import expected_outcomes
 from elsewise.queries.intervals import COLUMNS
 from elsewise.queries.outcomes import Outcomes, described
 from elsewise.scm.engine.interventions import Do
-from elsewise.scm.model import CausalModel, checked_cases
+from elsewise.scm.model import CausalModel, encoded
 
 _CURVE_POINTS = 15
 
@@ -56,9 +56,11 @@ def individual_effects(
     0      -2.0 -2.0  -2.0
     1      -2.0 -2.0  -2.0
     """
-    outcomes = Outcomes(model, data, outcome, event, draws, level, seed, entries=2_000_000)
+    outcomes = Outcomes(
+        model, encoded(model, data), outcome, event, draws, level, seed, entries=2_000_000
+    )
     change = outcomes.change(do, versus, paths)
-    table = pd.DataFrame(outcomes.intervals.for_each(change), outcomes.data.index)
+    table = pd.DataFrame(outcomes.intervals.for_each(change), outcomes.cases.index)
     return Answer(
         f"Each case's effect on {outcomes.label} of {described(do)} versus {described(versus)}",
         table,
@@ -105,15 +107,15 @@ def conditional_effects(
     0      -5.0 -5.0  -5.0
     1      -5.0 -5.0  -5.0
     """
-    data = checked_cases(model, data)
+    cases = encoded(model, data)
     check_known([outcome], model.kinds, "the graph")
     (treated, control), intervals, outcomes = expected_outcomes(
-        model, data, outcome, [do, versus], event, draws, level, seed
+        model, cases, outcome, [do, versus], event, draws, level, seed
     )
     return Answer(
         f"Mean effect on {outcomes.label}, among cases like each, of {described(do)} versus "
         f"{described(versus)}",
-        pd.DataFrame(intervals.for_each(treated - control), data.index),
+        pd.DataFrame(intervals.for_each(treated - control), cases.index),
         level,
     )
 
@@ -153,22 +155,18 @@ def dose_response(
     6    110.0
     Name: estimate, dtype: float64
     """
-    outcomes = Outcomes(model, data, outcome, event, draws, level, seed)
+    outcomes = Outcomes(model, encoded(model, data), outcome, event, draws, level, seed)
     check_known([treatment], model.kinds, "the graph")
     kind = model.kinds[treatment]
     if kind.is_array:
         raise InputError(f"{treatment!r} is an {kind}, which has no doses. Use effect.")
     if doses is None and not kind.has_labels:
-        seen = (
-            kind.encode(treatment, outcomes.data[treatment])
-            if treatment in outcomes.data
-            else np.zeros(0)
-        )
+        seen = outcomes.cases.codes.get(treatment, np.zeros(0))
         seen = seen[~np.isnan(seen)]
         low, high = (
             np.quantile(seen, [0.05, 0.95])
             if len(seen) >= 20
-            else model.state.ranges.get(treatment, (-2, 2))
+            else model._state.ranges.get(treatment, (-2, 2))
         )
         doses = np.unique(kind.decode(np.linspace(low, high, _CURVE_POINTS)))
     doses = list(kind.labels if doses is None else doses)

@@ -11,8 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import missing_rows
+from elsewise.data.cases import Cases
 from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.mechanisms.registry import is_built_in
@@ -39,13 +38,13 @@ class Expectations(NamedTuple):
 
 def after(model: CausalModel, names: Collection[str]) -> set[str]:
     """These variables, and whatever they cause under any of the model's graphs."""
-    graphs = set(model.state.graphs)
+    graphs = set(model._state.graphs)
     return set(names).union(*(nx.descendants(graph, name) for graph in graphs for name in names))
 
 
 def expected_outcomes(
     model: CausalModel,
-    data: Dataset,
+    cases: Cases,
     outcome: str,
     dos: Sequence[Do | None],
     event: Any,
@@ -59,40 +58,50 @@ def expected_outcomes(
     Every member and row gets the same evenly spread noises, so members differ by their fit alone.
     `entries` is as for `Outcomes`.
     """
-    actions = [model.parse_do(do, data.index) for do in dos]
-    given = _before(model, data, outcome, {name for action in actions for name in action})
+    actions = [model._schema.interventions(do, cases) for do in dos]
+    later = after(model, {outcome, *(name for action in actions for name in action)})
+    given = cases.without(later)
     is_open = any(
-        _leaves_noise(model, member, given, outcome, action)
-        for member in model.state.graph_members()
+        _leaves_noise(member, given, outcome, action)
+        for member in model._state.graph_members()
         for action in actions
     )
     is_integrated = all(
-        _is_integrable(member[outcome]) for member in model.state.graph_members()
+        _is_integrable(member[outcome]) for member in model._state.graph_members()
     ) and not any(outcome in action for action in actions)
     # A noise that shares a hidden cause with any but a treatment must be drawn beside that one.
     treatments = {name for name in actions[0] if all(name in action for action in actions)}
-    pairs = confounded_pairs(model.state.graphs[0])
+    pairs = confounded_pairs(model._state.graphs[0])
     coupled = {name for pair in pairs if treatments.isdisjoint(pair) for name in pair}
     is_integrated &= outcome not in coupled
     # Where noises are drawn anyway, a continuous outcome's own costs least as one more of them.
     is_integrated &= not is_open or model.kinds[outcome].has_labels
-    count = draws or int(np.clip(_ENTRIES // len(data), _MIN_NOISES, _MAX_NOISES))
+    count = draws or int(np.clip(_ENTRIES // len(cases), _MIN_NOISES, _MAX_NOISES))
     count = 1 if is_integrated and not is_open else count
     outcomes = Outcomes(
-        model, data, outcome, event, None, level, seed, entries, given=given, draws_a_member=count
+        model,
+        cases,
+        outcome,
+        event,
+        None,
+        level,
+        seed,
+        entries,
+        unknown=later,
+        draws_a_member=count,
     )
     _share_noises(outcomes, coupled, count, seed)
     members, member_of_draw = np.unique(outcomes.query.member_of_draw, return_inverse=True)
     scenarios = [outcomes.scenario(do) for do in dos]
-    totals = {scenario: np.zeros((len(data), len(members))) for scenario in scenarios}
+    totals = {scenario: np.zeros((len(cases), len(members))) for scenario in scenarios}
     for batch, scenario, worlds in outcomes.worlds(scenarios):
-        for cases, world in zip(batch.individuals, worlds, strict=True):
+        for individuals, world in zip(batch.individuals, worlds, strict=True):
             if is_integrated:
-                values = _expectation(outcomes, cases.equations[outcome], world)
+                values = _expectation(outcomes, individuals.equations[outcome], world)
             else:
                 values = outcomes.numbers(world.values[outcome])
             sums = values.reshape(-1, len(batch.rows)).sum(0)
-            totals[scenario][batch.place[0], member_of_draw[cases.draws[0]]] += sums
+            totals[scenario][batch.place[0], member_of_draw[individuals.draws[0]]] += sums
     means = [total / np.bincount(member_of_draw) for total in totals.values()]
     return Expectations(means, outcomes.intervals_for(members), outcomes)
 
@@ -106,27 +115,12 @@ def evenly_spread_noise(mechanism: Mechanism, count: int, generator: torch.Gener
     return many.sort().values[middles][torch.randperm(count, generator=generator)]
 
 
-def _before(model: CausalModel, data: Dataset, outcome: str, treatments: set[str]) -> Dataset:
-    """The cases without their treatments, their outcome, and anything that follows from those."""
-    data, later = model.with_readings(data), after(model, {outcome, *treatments})
-    names = [name for name in data.names if name not in later]
-    known = data[names] if names else Dataset(pd.DataFrame(index=data.index))
-    arrays = {name: known[name] for name in names if name not in known.to_frame()}
-    # The engine wants at least one of the model's variables, if only to find it missing.
-    blank = next(name for name in (outcome, *later) if not model.kinds[name].is_array)
-    frame = known.to_frame().assign(**{blank: np.nan})
-    kinds = {name: model.kinds[name] for name in arrays if name in model.kinds}
-    return Dataset(frame, arrays=arrays, intervened=known.intervened, kinds=kinds)
-
-
-def _leaves_noise(
-    model: CausalModel, member: Equations, given: Dataset, outcome: str, actions: Interventions
-) -> bool:
+def _leaves_noise(member: Equations, given: Cases, outcome: str, actions: Interventions) -> bool:
     """Whether any cause of the outcome is neither known nor set to a fixed value."""
     for name in causes_only(member, [outcome]).keys() - {outcome}:
         if (action := actions.get(name)) and not (action.function or action.distribution):
             continue
-        if name not in given or missing_rows(model.kinds[name].encode(name, given[name])).any():
+        if not given.is_complete(name):
             return True
     return False
 

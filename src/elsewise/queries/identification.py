@@ -1,6 +1,6 @@
 """`identify`: whether an effect can be known from observation."""
 
-from elsewise.errors import InputError, check_known, spelt_as_in
+from elsewise.errors import InputError, check_known, normal_name
 from elsewise.graphs.identification import Identification, identification
 from elsewise.io.graphs import GraphLike, as_graph
 
@@ -27,7 +27,7 @@ def identify(graph: GraphLike, treatment: str, outcome: str) -> Identification:
     'instrument'
     """
     checked = as_graph(graph)
-    treatment, outcome = (spelt_as_in(name, checked) for name in (treatment, outcome))
+    treatment, outcome = (normal_name(name) for name in (treatment, outcome))
     check_known([treatment, outcome], checked, "the graph")
     if treatment == outcome:
         raise InputError(f"The treatment and the outcome are both {outcome!r}. Name two variables.")

@@ -12,7 +12,7 @@ from elsewise.queries.intervals import COLUMNS
 from elsewise.queries.outcomes import Outcomes, described
 from elsewise.scm.engine.interventions import Do
 from elsewise.scm.engine.query import Scenario
-from elsewise.scm.model import CausalModel
+from elsewise.scm.model import CausalModel, encoded
 
 
 @with_diagnostics
@@ -54,7 +54,7 @@ def mediation(
     direct         5.0  5.0   5.0
     indirect      -2.0 -2.0  -2.0
     """
-    outcomes = Outcomes(model, data, outcome, event, draws, level, seed)
+    outcomes = Outcomes(model, encoded(model, data), outcome, event, draws, level, seed)
     control, treatment = outcomes.scenario(versus), outcomes.scenario(do)
     ends = {*do, *(versus or ()), outcome}
     if mediators is None:
@@ -67,7 +67,7 @@ def mediation(
             f"{listing(ends & set(mediators))} is set or is the outcome, so it cannot be a "
             "mediator."
         )
-    held = {edge for graph in set(model.state.graphs) for edge in graph.out_edges(mediators)}
+    held = {edge for graph in set(model._state.graphs) for edge in graph.out_edges(mediators)}
     bypassing = Scenario(treatment.actions, control, held)
     baseline, treated, crossed = outcomes.under([control, treatment, bypassing])
     parts = {

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from elsewise.data.dataset import Data, Dataset
+from elsewise.data.cases import Cases
 from elsewise.diagnostics import UncertaintyWarning, warn
 from elsewise.errors import InputError, check_count, check_known, check_level, listing
 from elsewise.graphs.hidden_causes import confounded_pairs
@@ -18,7 +18,7 @@ from elsewise.scm.engine.batch import Batch, array_values
 from elsewise.scm.engine.interventions import Do
 from elsewise.scm.engine.query import Query, Scenario, relevant_kinds
 from elsewise.scm.engine.worlds import Edges, World, causes_only
-from elsewise.scm.model import CausalModel, checked_cases
+from elsewise.scm.model import CausalModel, edges_off
 from elsewise.training.multipliers import BLOCK, multipliers, unit_keys
 
 USUAL_ENTRIES, _MAX_USUAL_DRAWS = 200_000, 200
@@ -34,14 +34,14 @@ class Outcomes:
         event: Turns the outcome into a number: a label to count, or a function of its values.
         entries: About how many rows × draws to take by default.
         also: Other variables that the question reads.
-        given: What the model is told of the cases, if that is not all of `data`.
+        unknown: The variables of `cases` that the model is not told of.
         draws_a_member: How many to take of each member, whatever `draws` says.
     """
 
     def __init__(
         self,
         model: CausalModel,
-        data: Data,
+        cases: Cases,
         outcome: str,
         event: Any,
         draws: int | None,
@@ -49,10 +49,10 @@ class Outcomes:
         seed: int,
         entries: int = USUAL_ENTRIES,
         also: Collection[str] = (),
-        given: Dataset | None = None,
+        unknown: Collection[str] = (),
         draws_a_member: int | None = None,
     ) -> None:
-        self.data = checked_cases(model, data)
+        self.cases = cases
         check_level(level)
         if draws is not None:
             check_count(draws, "draws")
@@ -67,15 +67,15 @@ class Outcomes:
             )
         if event is not None and not callable(event):
             self.kind.encode(outcome, [event])
-        rows = model.with_readings(self.data) if given is None else given
-        values = len(rows) * array_values(relevant_kinds(model.state, rows, wanted).values())
+        rows = cases.without(unknown)
+        values = len(rows) * array_values(relevant_kinds(model._state, rows, wanted).values())
         ceiling = min(_USUAL_ARRAY_VALUES // max(1, values), _MAX_ENTRIES_FOR_MEMBERS // len(rows))
         affordable = _ENTRIES_FOR_MEMBERS * entries // (len(rows) * (draws_a_member or 1))
         members = max(affordable if draws is None else draws, _MIN_MEMBERS)
         members = min(members, max(ceiling, draws or 0, _MIN_MEMBERS_OF_LARGE_DATA))
-        self.state = model.state.with_variants(min(members, BLOCK), wanted)
+        self.state = model._state.with_variants(min(members, BLOCK), wanted)
         members = min(len(self.state.graphs), members, draws or _MAX_USUAL_DRAWS)
-        if self.state is not model.state:
+        if self.state is not model._state:
             members = len(self.state.graphs)
         usual = min(_MAX_USUAL_DRAWS, entries // len(rows), ceiling)
         each = max(1, usual // members) if draws is None else math.ceil(draws / members)
@@ -83,11 +83,8 @@ class Outcomes:
         self.intervals = self.intervals_for(self.query.member_of_draw)
 
     def intervals_for(self, member_of_draw: np.ndarray) -> Intervals:
-        state, members = self.model.state, len(np.unique(member_of_draw))
-        groups = state.groups if state.groups in self.data else None
-        if groups is not None and pd.isna(self.data[groups]).any():
-            raise InputError(f"The groups column {groups!r} has missing cells. Fill them.")
-        unit_of_row, keys = pd.factorize(unit_keys(self.data, state.kinds, groups))
+        state, members = self.model._state, len(np.unique(member_of_draw))
+        unit_of_row, keys = pd.factorize(unit_keys(self.cases))
         # Replicates, unlike variants, are not centred on the fit, and may be fewer than members.
         counts = [
             len(fitted.replicates)
@@ -103,7 +100,7 @@ class Outcomes:
 
     def warn_if_groups_are_absent(self) -> None:
         """For a mean over the rows."""
-        if (groups := self.model.state.groups) is not None and groups not in self.data:
+        if (groups := self.model._state.groups) is not None and self.cases.groups is None:
             message = (
                 f"The model was fitted with groups={groups!r}, but the data has no such column, so "
                 "the intervals take its rows as independent. Add the column."
@@ -113,7 +110,7 @@ class Outcomes:
     def scenario(
         self, do: Do | None, reference: Scenario | None = None, held: Edges = ()
     ) -> Scenario:
-        return Scenario(self.model.parse_do(do, self.data.index), reference, held)
+        return Scenario(self.model._schema.interventions(do, self.cases), reference, held)
 
     def worlds(
         self, scenarios: Sequence[Scenario]
@@ -142,7 +139,7 @@ class Outcomes:
         self, scenarios: Sequence[Scenario], codes_of: Mapping[Scenario, str] | None = None
     ) -> list[np.ndarray]:
         """The outcome in each, shaped (rows, draws); or the codes of the variable in `codes_of`."""
-        tables = {scenario: np.empty((len(self.data), self.query.draws)) for scenario in scenarios}
+        tables = {scenario: np.empty((len(self.cases), self.query.draws)) for scenario in scenarios}
         for batch, scenario, worlds in self.worlds(scenarios):
             if codes_of and scenario in codes_of:
                 values = batch.values(codes_of[scenario], worlds).numpy()
@@ -153,7 +150,7 @@ class Outcomes:
 
     def change(self, do: Do, versus: Do | None, paths: GraphLike | None) -> np.ndarray:
         reference = self.scenario(versus)
-        held = () if paths is None else self.model.edges_off(paths, do)
+        held = () if paths is None else edges_off(self.model._state, paths, do)
         before, after = self.under([reference, self.scenario(do, reference, held)])
         return after - before
 
@@ -178,7 +175,7 @@ class Outcomes:
 
 def check_independent_noises(model: CausalModel, outcome: str, question: str) -> None:
     """For a question that shares the outcome out among the noises of its causes."""
-    causes = model.state.graphs[0].subgraph(causes_only(model.mechanisms, [outcome]))
+    causes = model._state.graphs[0].subgraph(causes_only(model.mechanisms, [outcome]))
     if pairs := confounded_pairs(causes):
         raise InputError(
             f"{question} cannot tell whose share a hidden cause is, and the causes of {outcome!r} "

@@ -17,7 +17,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from elsewise.data.dataset import Data, Dataset
+from elsewise.data.cases import Cases
+from elsewise.data.dataset import Data
 from elsewise.data.kinds import Real
 from elsewise.errors import InputError, check_known
 from elsewise.graphs.hidden_causes import directed_part
@@ -26,8 +27,9 @@ from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.average_effect import effect
 from elsewise.queries.intervals import COLUMNS
 from elsewise.queries.outcomes import Outcomes
+from elsewise.randomness import random_subset
 from elsewise.scm.engine.interventions import Do, sole_code
-from elsewise.scm.model import CausalModel, checked_cases
+from elsewise.scm.model import CausalModel, encoded
 from elsewise.scm.scm import SCM
 from elsewise.stats.least_squares import residuals, with_intercept
 
@@ -151,28 +153,29 @@ def sensitivity(
     >>> round(answer.robustness_value, 1), sorted(answer.covariates.index)
     (0.9, ['age', 'dose'])
     """
-    data = checked_cases(model, data)
+    cases = encoded(model, data)
     check_known([outcome], model.kinds, "the graph")
-    names = {name for side in (do, versus) for name in model.parse_do(side, data.index)}
+    names = {name for side in (do, versus) for name in model._schema.interventions(side, cases)}
     if len(names) != 1 or model.kinds[treatment := min(names)].is_array or treatment == outcome:
         raise InputError(
             "sensitivity needs do and versus to set one single value, not the outcome."
         )
-    if model.state.copula is not None:
+    if model._state.copula is not None:
         fresh = {
             name: one.unfitted() for name, one in model.mechanisms.items() if one.kind.is_ordered
         }
-        model = SCM(directed_part(model.state.graphs[0]), fresh).fit(
-            data, seed=seed, groups=model.state.groups
+        model = SCM(directed_part(model._state.graphs[0]), fresh).fit(
+            data, seed=seed, groups=model._state.groups
         )
+        cases = encoded(model, data)
     is_linear = model.mechanisms[outcome].is_linear
     options: dict[str, Any] = {"event": event, "level": level, "seed": seed}
     found = effect(
         model, data, outcome, do, versus, estimator="model" if is_linear else "auto", **options
     )
-    label = None if model.kinds[treatment].is_numeric else _label(model, data, treatment, do)
-    dose = Outcomes(model, data, treatment, label, None, level, seed)
-    left = _Residuals(dose, Outcomes(model, data, outcome, event, None, level, seed), is_linear)
+    label = None if model.kinds[treatment].is_numeric else _label(model, cases, treatment, do)
+    dose = Outcomes(model, cases, treatment, label, None, level, seed)
+    left = _Residuals(dose, Outcomes(model, cases, outcome, event, None, level, seed), is_linear)
     moved = abs(float(dose.change(do, versus, None).mean()))
     title = f"{found.title}, against a hidden cause's strength"
     answer = Sensitivity(title, found.table[COLUMNS], level, True, bias_scale=moved * left.ratio())
@@ -189,26 +192,20 @@ class _Residuals:
     """The treatment and the outcome, less what covariates from before the treatment explain."""
 
     def __init__(self, treatment: Outcomes, outcome: Outcomes, is_linear: bool) -> None:
-        model, data, graph = outcome.model, outcome.data, outcome.model.state.graphs[0]
-        data, ends = model.with_readings(data), [treatment.name, outcome.name]
+        model, cases, graph = outcome.model, outcome.cases, outcome.model._state.graphs[0]
+        ends = [treatment.name, outcome.name]
         later = nx.descendants(graph, treatment.name) | set(ends)
         on_paths = later & (nx.ancestors(graph, outcome.name) | set(ends)) - {treatment.name}
         parents = {parent for name in on_paths for parent in graph.pred[name]} - later
         self.kinds = {
             name: model.kinds[name] for name in sorted(parents) if not model.kinds[name].is_array
         }
-        check_known([*ends, *self.kinds], data.names, "the data, but sensitivity needs it")
-        codes = {
-            name: torch.tensor(model.kinds[name].encode(name, data[name]))
-            for name in (*ends, *self.kinds)
-        }
-        is_usable = ~torch.stack(list(codes.values())).isnan().any(0)
-        rows = (is_usable & torch.tensor(~data.intervened[ends].any(axis=1).to_numpy())).nonzero()[
-            :, 0
-        ]
-        self.codes = {
-            name: column[rows[:: 1 + len(rows) // _MAX_ROWS]] for name, column in codes.items()
-        }
+        check_known([*ends, *self.kinds], cases.codes, "the data, but sensitivity needs it")
+        codes = {name: cases.codes[name] for name in (*ends, *self.kinds)}
+        is_unusable = [*map(np.isnan, codes.values()), *map(cases.is_set, ends)]
+        rows = np.flatnonzero(~np.any(is_unusable, 0))
+        rows = rows[random_subset(len(rows), _MAX_ROWS)]
+        self.codes = {name: torch.tensor(column[rows]) for name, column in codes.items()}
         self.t, self.y = (
             torch.tensor(one.numbers(self.codes[one.name]))[:, None] for one in (treatment, outcome)
         )
@@ -249,8 +246,8 @@ class _Residuals:
         return np.array([float(left[:, 0].square().sum()), float(unexplained.square().sum())])
 
 
-def _label(model: CausalModel, data: Dataset, treatment: str, do: Do) -> Any:
-    action = model.parse_do(do, data.index).get(treatment)
+def _label(model: CausalModel, cases: Cases, treatment: str, do: Do) -> Any:
+    action = model._schema.interventions(do, cases).get(treatment)
     if action is None or (code := sole_code(action)) is None:
         raise InputError(f"sensitivity needs do to set {treatment!r} to one label.")
     return model.kinds[treatment].labels[code]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from elsewise.data.dataset import Dataset
+from elsewise.data.cases import Cases
 from elsewise.diagnostics import CalibrationWarning, OverlapWarning, warn
 from elsewise.errors import listing
 from elsewise.graphs.hidden_causes import confounding, with_hidden_nodes
@@ -32,7 +32,7 @@ class NoStudy(Exception):
 
 
 @dataclass
-class Design:
+class Comparison:
     """The treatment, the code that each side sets it to (None as observed), and the confounders."""
 
     treatment: str
@@ -43,15 +43,15 @@ class Design:
     def of(
         cls,
         model: CausalModel,
-        data: Dataset,
+        cases: Cases,
         outcome: str,
         sides: tuple[Interventions, Interventions],
         by: str | None,
-    ) -> "Design":
-        if model.state.is_mixture:
+    ) -> "Comparison":
+        if model._state.is_mixture:
             raise NoStudy("the model averages over several graphs")
         treatment, arms = _treatment_and_arms(sides)
-        graph, later = model.state.graphs[0], after(model, [treatment])
+        graph, later = model._state.graphs[0], after(model, [treatment])
         if outcome == treatment or outcome not in later:
             raise NoStudy(f"{treatment!r} is no cause of {outcome!r} in the graph")
         if by is not None and by != treatment and (by in later or by not in graph):
@@ -66,12 +66,12 @@ class Design:
         confounders = sorted(parents - later | ({by} - {treatment} if by else set()))
         if any(model.kinds[name].is_array for name in (*confounders, *on_paths)):
             raise NoStudy("an image or vector is among the outcome's causes")
-        if absent := [name for name in (treatment, outcome, *confounders) if name not in data]:
+        if absent := [name for name in (treatment, outcome, *confounders) if name not in cases]:
             raise NoStudy(f"the data lacks {listing(absent)}")
         needed = [treatment, *confounders, *([outcome] if None in arms else [])]
-        if gaps := [name for name in needed if pd.isna(data[name]).any()]:
+        if gaps := [name for name in needed if not cases.is_complete(name)]:
             raise NoStudy(f"cells of {listing(gaps)} are missing")
-        if data.intervened.filter(items=[treatment, *on_paths]).any(axis=None):
+        if any(cases.is_set(name).any() for name in (treatment, *on_paths)):
             raise NoStudy("experiments set the treatment or its effects in some rows")
         return cls(treatment, arms, confounders)
 
@@ -85,25 +85,27 @@ class Study:
     """
 
     def __init__(
-        self, design: Design, model: CausalModel, data: Dataset, outcome: str, by: str | None
+        self, comparison: Comparison, model: CausalModel, cases: Cases, outcome: str, by: str | None
     ) -> None:
-        self.design, self.kind = design, model.kinds[design.treatment]
-        self.received = self.kind.encode(design.treatment, data[design.treatment])
-        self.outcome_codes = model.kinds[outcome].encode(outcome, data[outcome])
-        self.is_by_treatment = by == design.treatment
-        self.is_randomised = not with_hidden_nodes(model.state.graphs[0]).pred[design.treatment]
+        self.comparison, self.kind = comparison, model.kinds[comparison.treatment]
+        self.received = cases.codes[comparison.treatment]
+        self.outcome_codes = cases.codes[outcome]
+        self.is_by_treatment = by == comparison.treatment
+        self.is_randomised = not with_hidden_nodes(model._state.graphs[0]).pred[
+            comparison.treatment
+        ]
         blocks = {
-            name: plain_columns(kind, torch.tensor(kind.encode(name, data[name]))).numpy()
-            for name in design.confounders
-            if len((kind := model.kinds[name]).labels) * len(data) < 2**26
+            name: plain_columns(kind, torch.tensor(cases.codes[name])).numpy()
+            for name in comparison.confounders
+            if len((kind := model.kinds[name]).labels) * len(cases) < 2**26
         }
-        self.x = np.column_stack([np.empty((len(data), 0)), *blocks.values()])
+        self.x = np.column_stack([np.empty((len(cases), 0)), *blocks.values()])
         self.column_names = [name for name, block in blocks.items() for _ in block.T]
         self._chances: dict[bytes, np.ndarray] = {}
 
     def check_arms(self, groups: Mapping[str, np.ndarray]) -> None:
         for name, is_in_group in groups.items():
-            for code in filter(lambda code: code is not None, self.design.arms):
+            for code in filter(lambda code: code is not None, self.comparison.arms):
                 rows = self._is_in(code) & (True if self.is_by_treatment else is_in_group)
                 if rows.sum() < _MIN_ARM_ROWS:
                     where = "" if len(groups) == 1 or self.is_by_treatment else f" in {name}"
@@ -117,12 +119,12 @@ class Study:
         self.spread, self.outcome = self.y[is_seen].std(), expected.outcomes.name
         self.means = [
             np.broadcast_to(self.y[:, None], means.shape) if code is None else means
-            for code, means in zip(self.design.arms, expected.means, strict=True)
+            for code, means in zip(self.comparison.arms, expected.means, strict=True)
         ]
 
     def estimate(self, target: Target) -> dict[str, float]:
         estimates, errors = target.mean(self.means[0] - self.means[1])
-        for sign, code, means in zip((1, -1), self.design.arms, self.means, strict=True):
+        for sign, code, means in zip((1, -1), self.comparison.arms, self.means, strict=True):
             if code is not None:
                 misses, miss_errors = self._miss(self._weights(code, target), means)
                 estimates, errors = estimates + sign * misses, errors + sign * miss_errors
@@ -130,7 +132,7 @@ class Study:
 
     def looks_chosen_by_outcome(self) -> bool:
         """A model is right on average in its own arms, unless rows were picked by outcome."""
-        sides = zip(self.design.arms, self.means, strict=True)
+        sides = zip(self.comparison.arms, self.means, strict=True)
         misses = [
             (self.y - means.mean(1))[self._is_in(code)] for code, means in sides if code is not None
         ]
@@ -143,7 +145,7 @@ class Study:
         rows = {
             (group, self._label(code)): self._describe(code, means, target, group if by else None)
             for group, target in targets.items()
-            for code, means in zip(self.design.arms, self.means, strict=True)
+            for code, means in zip(self.comparison.arms, self.means, strict=True)
             if code is not None
         }
         table = pd.DataFrame.from_dict(rows, orient="index").rename_axis([by, "arm"])
@@ -159,7 +161,7 @@ class Study:
         worst = self.column_names[gaps.argmax()] if len(gaps) else ""
         miss = self.intervals.around(*self._miss(weights, means))
         arm = self._label(code) + (f" (for the group {group})" if group else "")
-        names = [self.design.treatment]
+        names = [self.comparison.treatment]
         if overlap < _MIN_OVERLAP:
             message = (
                 f"Poor overlap: {1 - overlap:.0%} of the cases asked about had next to no chance "
@@ -225,7 +227,7 @@ class Study:
         return (self.received == code) & ~np.isnan(self.outcome_codes)
 
     def _label(self, code: float | None) -> str:
-        return f"{self.design.treatment} = {self.kind.labels[int(code or 0)]}"
+        return f"{self.comparison.treatment} = {self.kind.labels[int(code or 0)]}"
 
 
 def _treatment_and_arms(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from elsewise.data.dataset import Dataset
+from elsewise.data.dataset import Dataset, columns_of, kind_of
 from elsewise.errors import InputError
 from elsewise.queries.intervals import Target
 
@@ -14,10 +14,10 @@ def subgroups(data: Dataset, by: str | None) -> dict[str, np.ndarray]:
     """Which rows are in each. A continuous column is cut into quartiles."""
     if by is None:
         return {"all": np.ones(len(data), bool)}
-    kind = data.kind(by)
+    kind = kind_of(data, by)
     if kind.is_array:
         raise InputError(f"Cannot group by {by!r}, which is an {kind}. Name a column.")
-    column = pd.Series(data[by])
+    column = pd.Series(columns_of(data, [by])[by])
     groups = (
         pd.Categorical(column, kind.labels)
         if kind.has_labels
@@ -33,9 +33,9 @@ def points_along(data: Dataset, by: str | None) -> dict[float, Target]:
     The kernel has Silverman's width, which is on the narrow side for a regression. That keeps the
     bias small beside the interval. It widens where rows are few.
     """
-    if by is None or data.kind(by).has_labels:
+    if by is None or kind_of(data, by).has_labels:
         return {}
-    x = data.kind(by).encode(by, data[by])
+    x = kind_of(data, by).encode(by, data[by])
     seen = x[~np.isnan(x)]
     if len(seen) < _MIN_ROWS_NEARBY:
         return {}

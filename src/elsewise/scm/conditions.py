@@ -5,7 +5,7 @@ So the engine needs to know nothing of conditions, and `do` can name one like an
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import networkx as nx
@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Kind, plain_labels
-from elsewise.data.rebuilding import rebuilt
+from elsewise.data.cases import Cases
+from elsewise.data.kinds import Kind
 from elsewise.errors import InputError, listing
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.scalar.basis import plain_basis, smooth_basis
+from elsewise.randomness import random_subset
 from elsewise.scm.engine.interventions import DrawnFrom, Interventions, sole_code
 from elsewise.stats.least_squares import f_test, residuals, with_intercept
 
@@ -43,20 +43,15 @@ class Conditions:
     hard: list[tuple[Any, str, list[float]]] = field(default_factory=list)
     soft: list[tuple[Any, str]] = field(default_factory=list)
 
-    def applied_to(self, data: Dataset) -> Dataset:
-        """With the condition as a variable."""
-        frame, was_set = data.to_frame(), data.intervened.copy()
-        if self.name not in data:
-            if data.condition is None or data.condition.name != self.name:
-                return data
-            frame[self.name] = data.condition.array
+    def was_set(self, listed: Mapping[str, np.ndarray], labels: Any) -> dict[str, np.ndarray]:
+        """The cells that count as set, of those `listed` as targets in rows with these `labels`."""
+        was_set, labels = dict(listed), pd.Series(labels)
         for label, name in self.soft:
             if name in was_set:
-                was_set[name] &= (frame[self.name] != label).to_numpy()
+                was_set[name] = was_set[name] & (labels != label).to_numpy()
         # Its own mechanism then keeps to the conditions that new individuals can be drawn in.
-        is_hard = frame[self.name].isin([label for label, _, _ in self.hard])
-        was_set[self.name] = is_hard.to_numpy() & ~is_hard.all()
-        return rebuilt(data, frame, was_set, {self.name: "categorical"})
+        is_hard = labels.isin([label for label, _, _ in self.hard]).to_numpy()
+        return was_set | {self.name: is_hard & ~is_hard.all()}
 
     def with_experiments(
         self, actions: Interventions, kinds: Mapping[str, Kind], index: pd.Index
@@ -81,24 +76,23 @@ class Conditions:
 
 
 def with_conditions(
-    data: Dataset, graphs: Sequence[nx.DiGraph], chosen: Mapping[str, Mechanism]
-) -> tuple[Dataset, Sequence[nx.DiGraph], Conditions | None]:
-    """The rows and the graphs to fit. Graphs that name the condition keep their own edges."""
-    if data.condition is None:
-        return data, graphs, None
-    conditions = Conditions(str(data.condition.name))
-    if conditions.name in graphs[0] or data.condition.nunique() == 1:
-        return conditions.applied_to(data), graphs, None
-    codes, labels = pd.factorize(data.condition)
+    cases: Cases, condition: str, graphs: Sequence[nx.DiGraph], chosen: Mapping[str, Mechanism]
+) -> tuple[Sequence[nx.DiGraph], Conditions]:
+    """The graphs with the column `condition` as a cause of what differs by it, and what it set."""
+    conditions, codes = Conditions(condition), cases.codes[condition].astype(np.int64)
+    labels = cases.kinds[condition].labels
     for name in graphs[0]:
-        rows = _FamilyRows(data, name, list(graphs[0].pred[name]), codes)
-        for code, label in enumerate(plain_labels(labels)):
+        rows = _FamilyRows(cases, name, list(graphs[0].pred[name]), codes)
+        for code in pd.unique(codes):
+            label = labels[code]
             if rows.was_set[codes == code].all() and not rows.kind.is_array:
                 if rows.follows_parents(codes == code):
                     conditions.soft.append((label, name))
                 else:
                     conditions.hard.append((label, name, rows.quantiles(codes == code)))
-    data = conditions.applied_to(data)
+    cases = replace(
+        cases, was_set=conditions.was_set(cases.was_set, np.array(labels, object)[codes])
+    )
     differs: dict[tuple[str, frozenset[str]], bool] = {}
     extended = {graph: graph.copy() for graph in graphs}
     for graph, twin in extended.items():
@@ -107,21 +101,21 @@ def with_conditions(
             if name in chosen and chosen[name].is_written_down:
                 continue
             if (key := (name, frozenset(graph.pred[name]))) not in differs:
-                differs[key] = _FamilyRows(data, name, sorted(key[1]), codes).differs()
+                differs[key] = _FamilyRows(cases, name, sorted(key[1]), codes).differs()
             if differs[key]:
                 twin.add_edge(conditions.name, name)
-    return data, [extended[graph] for graph in graphs], conditions
+    return [extended[graph] for graph in graphs], conditions
 
 
 class _FamilyRows:
-    def __init__(self, data: Dataset, name: str, parents: list[str], condition: np.ndarray) -> None:
-        self.name, self.kind, self.condition = name, data.kind(name), torch.tensor(condition)
-        self.was_set = data.intervened[name].to_numpy()
-        self.kinds = {one: data.kind(one) for one in parents if not data.kind(one).is_array}
+    def __init__(self, cases: Cases, name: str, parents: list[str], condition: np.ndarray) -> None:
+        self.name, self.kind, self.condition = name, cases.kinds[name], torch.tensor(condition)
+        self.was_set = cases.is_set(name)
+        self.kinds = {one: cases.kinds[one] for one in parents if not cases.kinds[one].is_array}
         self.codes = {
-            one: torch.tensor(data.kind(one).encode(one, data[one]))
+            one: torch.tensor(cases.codes[one])
             for one in (name, *self.kinds)
-            if not data.kind(one).is_array
+            if not cases.kinds[one].is_array
         }
 
     def quantiles(self, rows: np.ndarray) -> list[float]:
@@ -156,7 +150,7 @@ class _FamilyRows:
     ) -> tuple[torch.Tensor, dict[str, torch.Tensor], torch.Tensor]:
         has_gap = torch.stack(list(self.codes.values())).isnan().any(0)
         kept = (torch.tensor(rows) & ~has_gap).nonzero()[:, 0]
-        kept = kept[:: 1 + len(kept) // _MAX_ROWS]
+        kept = kept[random_subset(len(kept), _MAX_ROWS)]
         codes = {name: column[kept] for name, column in self.codes.items()}
         y = plain_basis({self.name: self.kind}, codes, len(kept))
         return y, codes, self.condition[kept]

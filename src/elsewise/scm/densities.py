@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from elsewise.data.dataset import Dataset
+from elsewise.data.cases import Cases
 from elsewise.diagnostics import ApproximationWarning, warn
 from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.randomness import torch_generator
@@ -18,9 +18,9 @@ from elsewise.scm.state import ModelState
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def log_densities(state: ModelState, data: Dataset, joint: bool) -> pd.DataFrame:
+def log_densities(state: ModelState, cases: Cases, joint: bool) -> pd.DataFrame:
     of_batch = _joint if joint else _by_variable
-    batches = Query.about(state, data, draws=1, seed=0, impute=False).batches()
+    batches = Query.about(state, cases, draws=1, seed=0, impute=False).batches()
     values = torch.cat([of_batch(state, batch.individuals[0].factual) for batch in batches])
     for name, mechanism in state.members[0].items():
         if mechanism.density_caveat:
@@ -32,7 +32,7 @@ def log_densities(state: ModelState, data: Dataset, joint: bool) -> pd.DataFrame
             "parents, so a row does not sum to a log density. Pass joint=True for that."
         )
         warn(ApproximationWarning(message))
-    return pd.DataFrame(values.numpy(), data.index, ["joint"] if joint else list(state.kinds))
+    return pd.DataFrame(values.numpy(), cases.index, ["joint"] if joint else list(state.kinds))
 
 
 def _by_variable(state: ModelState, seen: World) -> Tensor:
@@ -76,4 +76,6 @@ def _log_prob(mechanism: Mechanism, seen: World) -> Tensor:
         generator = torch_generator(0, "log_prob", mechanism.name)
         evidence = seen.value_and_parents(mechanism, usable)
         result[usable] = drawing_from(generator, mechanism.log_prob, *evidence).double()
+        if not mechanism.kind.is_array:
+            result[usable & (seen.values[mechanism.name] < mechanism.kind.low)] = -torch.inf
     return result

@@ -1,15 +1,13 @@
 """Short hashes of training rows, by which `check` knows them again."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Kind
+from elsewise.data.cases import Cases
 
 _KEPT = 4096
 # A hash has this many bits more than it takes to number the rows, so one stranger in 1,000 matches.
@@ -34,8 +32,8 @@ class Fingerprints:
     chance: float | None = None
 
     @classmethod
-    def of(cls, data: Dataset, kinds: Mapping[str, Kind]) -> "Fingerprints":
-        codes, numbering = _codes(data, kinds, with_labels=True), len(data).bit_length()
+    def of(cls, cases: Cases) -> "Fingerprints":
+        codes, numbering = _codes(cases, with_labels=True), len(cases).bit_length()
         variety = sum(_bits_to_write(codes[name].to_numpy()) for name in codes)
         bits = min(numbering + _SPARE_BITS, int(variety) - _HIDING_BITS)
         if bits < numbering:
@@ -44,9 +42,9 @@ class Fingerprints:
         hashes = _hashes(codes, bits)
         return cls(np.unique(hashes)[:_KEPT], bits, _chance_of_repeating(hashes))
 
-    def share_in(self, data: Dataset, kinds: Mapping[str, Kind], trained_on: int) -> float:
-        """About what share of `data` are training rows. Zero if ties could explain the matches."""
-        codes = _codes(data, kinds, with_labels=self.bits < _WHOLE_HASH)
+    def share_in(self, cases: Cases, trained_on: int) -> float:
+        """About what share of `cases` are training rows. Zero if ties could explain the matches."""
+        codes = _codes(cases, with_labels=self.bits < _WHOLE_HASH)
         if not self.hashes.size or codes.empty:
             return 0.0
         hashes, chance = _hashes(codes, self.bits), self.chance
@@ -63,11 +61,11 @@ class Fingerprints:
         return max(0.0, float(np.isin(comparable, self.hashes).mean() - chance) / (1 - chance))
 
 
-def _codes(data: Dataset, kinds: Mapping[str, Kind], with_labels: bool) -> pd.DataFrame:
+def _codes(cases: Cases, with_labels: bool) -> pd.DataFrame:
     codes = {
-        name: kind.encode(name, data[name])
-        for name, kind in sorted(kinds.items())
-        if name in data and not kind.is_array and (with_labels or not kind.has_labels)
+        name: cases.codes[name]
+        for name, kind in sorted(cases.kinds.items())
+        if name in cases and not kind.is_array and (with_labels or not kind.has_labels)
     }
     return pd.DataFrame(codes, dtype=np.float32)
 

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +13,11 @@ import networkx as nx
 import numpy as np
 import torch
 
-from elsewise.data.dataset import Dataset
+from elsewise.data.cases import Cases
+from elsewise.data.dataset import Dataset, columns_of, kind_of
 from elsewise.data.guesses import warn_of_guessed_kinds
 from elsewise.data.kinds import KINDS, Kind, missing_rows
 from elsewise.data.large_arrays import row_slices
-from elsewise.data.rebuilding import named_like
 from elsewise.data.rows import Rows
 from elsewise.diagnostics import (
     MissingDataWarning,
@@ -26,7 +26,7 @@ from elsewise.diagnostics import (
     recording,
     warn,
 )
-from elsewise.errors import InputError, check_known, listing
+from elsewise.errors import InputError, check_known, listing, spelt_as_in, unknown_name
 from elsewise.graphs.order import causal_order
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.base import is_built_in
@@ -40,11 +40,12 @@ from elsewise.randomness import derived_seed, torch_generator
 from elsewise.scm.conditions import with_conditions
 from elsewise.scm.confounding import Confounding
 from elsewise.scm.engine.support import Support
+from elsewise.scm.schema import Schema
 from elsewise.scm.state import Family, Fitted, ModelState, families_of
 from elsewise.training.budget import Budget
 from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.cores import sharing_cores
-from elsewise.training.devices import CPU
+from elsewise.training.devices import CPU, without_autocast
 from elsewise.training.distributed import Workers
 from elsewise.training.multipliers import BLOCK, multipliers, unit_keys
 from elsewise.training.splits import Splitter
@@ -63,6 +64,9 @@ class Plan(NamedTuple):
     replicates: int
 
 
+Planner = Callable[[Family, Mapping[str, Kind]], Plan]
+
+
 @dataclass
 class FitOptions:
     """As for `SCM.fit`."""
@@ -75,8 +79,9 @@ class FitOptions:
 
 
 def checked_choices(
-    mechanisms: Mapping[str, Mechanism], names: Iterable[str]
+    mechanisms: Mapping[str, Mechanism], names: Collection[str]
 ) -> dict[str, Mechanism]:
+    mechanisms = {spelt_as_in(name, names): one for name, one in mechanisms.items()}
     check_known(mechanisms, names, "the graph")
     for name, mechanism in mechanisms.items():
         if not isinstance(mechanism, Mechanism):
@@ -106,62 +111,83 @@ def built_for(
     )
 
 
-@sharing_cores()
-@torch.inference_mode(False)
 def fit_model(
     data: Dataset,
     graphs: Sequence[nx.DiGraph],
     chosen: Mapping[str, Mechanism],
-    plan: Callable[[Family, Mapping[str, Kind]], Plan],
+    plan: Planner,
     options: FitOptions,
 ) -> ModelState:
     """A model with one member for each of `graphs`. All input is checked before any training."""
     with recording() as diagnostics:
-        data, graphs, conditions = with_conditions(named_like(data, graphs[0]), graphs, chosen)
-        kinds = _frozen_kinds(data, causal_order(graphs[0]), chosen)
-        families = [family for graph in dict.fromkeys(graphs) for family in families_of(graph)]
-        plans = {family: plan(family, kinds) for family in dict.fromkeys(families)}
-        fit = _Fit(data, graphs[0], kinds, plans, options)
-        fitted = fit.run()
-        if options.budget.record.steps and not any(map(_has_networks, fitted.values())):
-            message = "steps has no effect: it is for networks that make or read images or vectors."
-            warn(OptionWarning(message))
+        names, conditions = causal_order(graphs[0]), None
+        # Graphs that name the condition keep their own edges.
+        condition = data.condition
+        added = [] if condition is None or condition.nunique() == 1 else [str(condition.name)]
+        added = [name for name in added if name not in names]
+        kinds = _frozen_kinds(data, [*names, *added], chosen)
+        if options.groups is not None and not columns_of(data, [options.groups]):
+            raise unknown_name(options.groups, data.names, "the data, but is named by groups")
+        cases = Schema(kinds, groups=options.groups).encode(data)
+        for name in added:
+            graphs, conditions = with_conditions(cases, name, graphs, chosen)
+            cases.was_set = conditions.was_set(cases.was_set, condition)
+        state = fit_cases(cases, graphs, plan, options)
+    state.declared = [name for name in state.kinds if name not in data or data.is_declared(name)]
+    state.conditions, state.diagnostics = conditions, tuple(diagnostics)
+    return state
+
+
+@sharing_cores()
+@without_autocast
+@torch.inference_mode(False)
+def fit_cases(
+    cases: Cases, graphs: Sequence[nx.DiGraph], plan: Planner, options: FitOptions
+) -> ModelState:
+    kinds = {name: cases.kinds[name] for name in causal_order(graphs[0])}
+    cases = replace(cases.without(cases.codes.keys() - kinds.keys()), kinds=kinds)
+    families = [family for graph in dict.fromkeys(graphs) for family in families_of(graph)]
+    plans = {family: plan(family, kinds) for family in dict.fromkeys(families)}
+    fit = _Fit(cases, graphs[0], plans, options)
+    fitted = fit.run()
+    if options.budget.record.steps and not any(map(_has_networks, fitted.values())):
+        message = "steps has no effect: it is for networks that make or read images or vectors."
+        warn(OptionWarning(message))
     state = ModelState(kinds, list(graphs), fitted, steps_taken=options.budget.record)
     state.device, state.groups = options.workers.device, options.groups
-    state.conditions = conditions
     state.copula = fit.confounding.copula() if fit.confounding.names else None
     if state.is_mixture:
         # Its members already hold the uncertainty, and it may have hundreds of families.
         for one in fitted.values():
             one.variants = {}
-    state.note_training_rows(data)
-    state.diagnostics = tuple(diagnostics)
+    state.note_training_rows(cases)
     return state
 
 
 class _Fit:
     def __init__(
         self,
-        data: Dataset,
+        cases: Cases,
         graph: nx.DiGraph,
-        kinds: Mapping[str, Kind],
         plans: Mapping[Family, Plan],
         options: FitOptions,
     ) -> None:
+        kinds, codes = cases.kinds, {name: cases.codes[name] for name in cases.kinds}
         self.kinds, self.plans, self.seed = kinds, plans, options.seed
         self.device = options.workers.device
-        codes = {name: kind.encode(name, data[name]) for name, kind in kinds.items()}
-        self.splitter = Splitter(data, options.groups, options.seed)
-        self.rows = _usable_rows(data, codes, plans)
+        self.keys = unit_keys(cases)
+        self.splitter = Splitter(
+            np.arange(len(cases)) if cases.groups is None else cases.groups, options.seed
+        )
+        self.rows = _usable_rows(cases, plans)
         for rows in self.rows.values():
             rows.seed = options.seed
             if options.groups is not None:
                 rows.groups = self.splitter.group
-        self.keys = unit_keys(data, kinds, options.groups)
         self.assessments: dict[Family, Assessment | None] = {}
         self.spare_variants: dict[Family, list[Mechanism]] = {}
         self.firsts: dict[Family, Mechanism] = {}
-        was_set = {name: data.intervened[name].to_numpy() for name in kinds}
+        was_set = {name: cases.is_set(name) for name in kinds}
         self.confounding = Confounding(graph, kinds, codes, was_set, options.seed)
         for family, (template, _) in plans.items():
             template = self.confounding.template_for(family.name, template)
@@ -324,10 +350,16 @@ def _frozen_kinds(
 ) -> dict[str, Kind]:
     kinds = {}
     for name in names:
-        kind = data.kind(name)
+        kind = kind_of(data, name)
         if name in chosen and kind.name not in chosen[name].kinds:
             wanted = KINDS.get(next(iter(chosen[name].kinds), ""))
-            if data.is_declared(name) or not kind.is_numeric or wanted is None or wanted.is_array:
+            if (
+                name not in data
+                or data.is_declared(name)
+                or not kind.is_numeric
+                or wanted is None
+                or wanted.is_array
+            ):
                 raise InputError(
                     f"{type(chosen[name]).__name__} models {listing(chosen[name].kinds) or 'no'} "
                     f"variables, but {name!r} is {kind.name}. Choose another mechanism, or "
@@ -339,15 +371,13 @@ def _frozen_kinds(
     return kinds
 
 
-def _usable_rows(
-    data: Dataset, codes: Mapping[str, np.ndarray], families: Iterable[Family]
-) -> dict[Family, Rows]:
+def _usable_rows(cases: Cases, families: Iterable[Family]) -> dict[Family, Rows]:
+    codes = cases.codes
     present = {name: ~missing_rows(column) for name, column in codes.items()}
-    was_set = data.intervened
     rows = {}
     for family in families:
         usable = np.logical_and.reduce([present[name] for name in (family.name, *family.parents)])
-        positions = np.flatnonzero(usable & ~was_set[family.name].to_numpy())
+        positions = np.flatnonzero(usable & ~cases.is_set(family.name))
         if len(positions) < _MIN_ROWS:
             raise InputError(
                 f"{family.name!r} has {len(positions)} usable rows and needs {_MIN_ROWS}: rows "

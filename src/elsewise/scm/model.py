@@ -8,74 +8,79 @@ import numpy as np
 import pandas as pd
 import torch
 
+from elsewise.data.cases import Cases
 from elsewise.data.dataset import Data, Dataset, as_dataset
-from elsewise.data.guesses import without_negatives
-from elsewise.data.kinds import Kind, Positive, Vector
+from elsewise.data.kinds import Kind
 from elsewise.data.large_arrays import allocate
-from elsewise.data.rebuilding import named_like
 from elsewise.diagnostics import Diagnostics, UncertaintyWarning, recording, warn
-from elsewise.errors import InputError, check_known, listing
+from elsewise.errors import InputError, check_known, listing, spelt_as_in
 from elsewise.extras import require
 from elsewise.graphs.hidden_causes import confounded_pairs
 from elsewise.io.graphs import GraphLike, as_graph
 from elsewise.io.model_file import Saved, write_saved
 from elsewise.mechanisms import Mechanism
-from elsewise.scm.conditions import Conditions
 from elsewise.scm.densities import log_densities
-from elsewise.scm.engine.interventions import Do, Interventions, parse_do
+from elsewise.scm.engine.interventions import Do, Interventions
 from elsewise.scm.engine.query import Query, Scenario
 from elsewise.scm.engine.results import Collector, Counterfactuals, Samples
 from elsewise.scm.saving import state_to_saved
+from elsewise.scm.schema import Schema
 from elsewise.scm.state import ModelState
 from elsewise.scm.summary import form_of, summary_table
 from elsewise.training.budget import StepsTaken
+from elsewise.training.devices import without_autocast
 
 
 class CausalModel:
     """A fitted model: one or several equally weighted *members*, each a full set of equations."""
 
     def __init__(self, state: ModelState | None = None) -> None:
-        self._state = state
+        self._fitted = state
 
     @property
-    def state(self) -> ModelState:
-        """What the package's other parts work with. It is no part of the public interface."""
-        if self._state is None:
+    def _state(self) -> ModelState:
+        if self._fitted is None:
             raise InputError("The model is not fitted. Call .fit(data) first.")
-        return self._state
+        return self._fitted
+
+    @property
+    def _schema(self) -> Schema:
+        state = self._state
+        return Schema(state.kinds, state.declared, state.conditions, state.groups)
 
     @property
     def graph(self) -> nx.DiGraph:
         """A copy of the graph; of an average over graphs, the best one."""
-        return self.state.graph
+        return self._state.graph
 
     @property
     def kinds(self) -> dict[str, Kind]:
         """Each variable's kind, causes first. The condition counts as one, if there is any."""
-        return dict(self.state.kinds)
+        return dict(self._state.kinds)
 
     @property
     def mechanisms(self) -> dict[str, Mechanism]:
         """The fitted mechanisms of `graph`."""
-        return dict(self.state.members[0])
+        return dict(self._state.members[0])
 
     @property
     def rows_used(self) -> pd.Series:
         """How many rows each mechanism of `graph` was fitted on, held-out ones included."""
-        fitted = self.state.fitted
-        used = {family.name: fitted[family].rows_used for family in self.state.families[0]}
+        fitted = self._state.fitted
+        used = {family.name: fitted[family].rows_used for family in self._state.families[0]}
         return pd.Series(used, name="rows_used")
 
     @property
     def steps_taken(self) -> StepsTaken | None:
         """The steps of the fit, which `fit(..., steps=)` repeats. None if it kept no record."""
-        return self.state.steps_taken
+        return self._state.steps_taken
 
     @property
     def diagnostics(self) -> Diagnostics:
         """The warnings that the fit gave."""
-        return self.state.diagnostics
+        return self._state.diagnostics
 
+    @without_autocast
     def sample(self, n: int, *, do: Do | None = None, seed: int = 0) -> Samples:
         """Draw new individuals.
 
@@ -92,15 +97,16 @@ class CausalModel:
         110
         """
         with recording() as diagnostics:
-            query = Query.about_new(self.state, n, seed)
-            scenario = Scenario(self.parse_do(do, query.index))
-            collector = Collector(self.state.kinds, n, draws=1)
+            query = Query.about_new(self._state, n, seed)
+            scenario = Scenario(self._schema.interventions(do, Cases(query.index, self.kinds)))
+            collector = Collector(self._state.kinds, n, draws=1)
             for batch, _, worlds in query.worlds(scenario):
                 collector.add(batch, worlds)
-        result = collector.as_dataset(Samples, query.index, condition=self._condition)
+        result = self._schema.decode(collector.answers(query.index), Samples)
         result.diagnostics = tuple(diagnostics)
         return result
 
+    @without_autocast
     @torch.no_grad()
     def counterfactual(
         self,
@@ -132,25 +138,24 @@ class CausalModel:
         array([-2., -2., -2.])
         """
         with recording() as diagnostics:
-            data = checked_cases(self, data)
-            actions = self.parse_do(do, data.index)
-            held = () if paths is None else self.edges_off(paths, do)
-            query = Query.about(
-                self.state, self.with_readings(data), 1 if draws is None else draws, seed
-            )
-            collector = Collector(self.state.kinds, len(data), query.draws)
+            cases = encoded(self, data)
+            actions = self._schema.interventions(do, cases)
+            held = () if paths is None else edges_off(self._state, paths, do)
+            query = Query.about(self._state, cases, 1 if draws is None else draws, seed)
+            collector = Collector(cases.kinds, len(cases), query.draws)
             drawn: set[str] = set()
             for batch, _, worlds in query.worlds(Scenario(actions, Scenario(), held)):
                 collector.add(batch, worlds)
                 noise, recomputed = batch.individuals[0].noise, worlds[0].is_recomputed
                 drawn |= {name for name, rows in recomputed.items() if noise.is_drawn(name, rows)}
             _warn_of_chance(draws, self._sources_of_chance(query, drawn, actions))
-        index = data.index if draws is None else _with_draws(data.index, draws)
-        result = collector.as_dataset(Counterfactuals, index, data, self._condition)
-        result.effective_sample_size = pd.Series(query.effective_sample_size, data.index)
+        index = cases.index if draws is None else _with_draws(cases.index, draws)
+        result = self._schema.decode(collector.answers(index, cases.source), Counterfactuals)
+        result.effective_sample_size = pd.Series(query.effective_sample_size, cases.index)
         result.diagnostics = tuple(diagnostics)
         return result
 
+    @without_autocast
     @torch.no_grad()
     def abduct(self, data: Data, *, seed: int = 0) -> dict[str, np.ndarray]:
         """Recover each case's noise under `mechanisms`.
@@ -165,16 +170,17 @@ class CausalModel:
         >>> round(model.abduct(patients)["dose"].std())
         1
         """
-        data, noises = checked_cases(self, data), {}
-        for batch in Query.about(self.state, self.with_readings(data), 1, seed).batches():
-            (cases,), (rows, _) = batch.individuals, batch.place
-            for name in self.state.kinds:
-                noise = cases.noise[name].numpy()
+        cases, noises = encoded(self, data), {}
+        for batch in Query.about(self._state, cases, 1, seed).batches():
+            (individuals,), (rows, _) = batch.individuals, batch.place
+            for name in self._state.kinds:
+                noise = individuals.noise[name].numpy()
                 if name not in noises:
-                    noises[name] = allocate((len(data), *noise.shape[1:]), noise.dtype)
+                    noises[name] = allocate((len(cases), *noise.shape[1:]), noise.dtype)
                 noises[name][rows] = noise
         return noises
 
+    @without_autocast
     def log_prob(self, data: Data, *, joint: bool = False) -> pd.DataFrame:
         """Give each variable's log density given its parents, averaged over the model's members.
 
@@ -192,7 +198,7 @@ class CausalModel:
         >>> list(model.log_prob(patients))
         ['age', 'dose', 'treated', 'pressure']
         """
-        return log_densities(self.state, self.with_readings(checked_cases(self, data)), joint)
+        return log_densities(self._state, encoded(self, data), joint)
 
     def summary(self) -> pd.DataFrame:
         """Describe the fitted mechanisms of `graph`.
@@ -208,7 +214,7 @@ class CausalModel:
         >>> model.summary().loc["pressure", ["mechanism", "form", "rows"]].tolist()
         ['SplineFlow', 'line', ...2000...]
         """
-        return summary_table(self.state)
+        return summary_table(self._state)
 
     def can_set(self, name: str) -> bool:
         """Say whether `do` may name a variable.
@@ -222,7 +228,7 @@ class CausalModel:
         >>> model.can_set("dose"), model.can_set("height")
         (True, False)
         """
-        return name in self.state.kinds
+        return name in self._state.kinds
 
     def to_pyro(self) -> Callable[..., dict[str, torch.Tensor]]:
         """Turn `mechanisms` into a Pyro program. This needs the `peers` extra.
@@ -236,7 +242,7 @@ class CausalModel:
         >>> model.to_pyro()(rows=3)["dose"].shape
         torch.Size([3])
         """
-        if self.state.copula is not None:
+        if self._state.copula is not None:
             raise InputError(
                 "A Pyro program has independent noises, so it cannot hold this model's hidden "
                 "causes. Use counterfactual and sample."
@@ -250,14 +256,15 @@ class CausalModel:
         """Write one safetensors file, which `elsewise.load` opens.
 
         Args:
-            path: Where to. An earlier file there is replaced only once the new one is whole.
+            path: Where to. An earlier file there is replaced only once the new one is whole, and
+                known to open.
 
         >>> model.save("model.safetensors")
         """
-        write_saved(path, self.to_saved())
+        write_saved(path, self._to_saved())
 
     def __repr__(self) -> str:
-        members = len(self.state.members)
+        members = len(self._state.members)
         lines = [type(self).__name__ + (f" of {members} members" if members > 1 else "")]
         for (name, mechanism), rows in zip(self.mechanisms.items(), self.rows_used, strict=True):
             line = f"  {name}: {mechanism.kind}, by {type(mechanism).__name__}"
@@ -272,7 +279,7 @@ class CausalModel:
         return "\n".join(lines)
 
     def _correlation(self, first: str, second: str) -> str:
-        copula = self.state.copula
+        copula = self._state.copula
         assert copula is not None
         places = sorted(map(copula.names.index, (first, second)))
         if copula.names[places[1]] in copula.unresolved:
@@ -282,7 +289,7 @@ class CausalModel:
     def _repr_html_(self) -> str | None:
         from elsewise.display.models import model_html
 
-        if self._state is None:
+        if self._fitted is None:
             return None
         rows = [
             (name, mechanism.kind, type(mechanism).__name__, ", ".join(mechanism.parent_kinds))
@@ -290,41 +297,10 @@ class CausalModel:
         ]
         table = pd.DataFrame(rows, columns=["variable", "kind", "mechanism", "parents"])
         table["rows"] = self.rows_used.to_numpy()
-        return model_html(repr(self).partition("\n")[0], self.state.graphs[0], table)
+        return model_html(repr(self).partition("\n")[0], self._state.graphs[0], table)
 
-    # For the package's other parts. A model over hidden variables extends these.
-
-    def to_saved(self) -> Saved:
-        return state_to_saved(self.state, type(self).__name__)
-
-    def parse_do(self, do: Do | None, index: pd.Index) -> Interventions:
-        actions, conditions = parse_do(do, self.state.kinds, index), self.state.conditions
-        return conditions.with_experiments(actions, self.kinds, index) if conditions else actions
-
-    @property
-    def _condition(self) -> str | None:
-        return self.state.conditions.name if self.state.conditions else None
-
-    def with_readings(self, data: Dataset) -> Dataset:
-        """With any values that the model reads directly off others."""
-        return data
-
-    def edges_off(self, paths: GraphLike, do: Do) -> set[tuple[str, str]]:
-        chosen = as_graph(paths)
-        if confounded_pairs(chosen):
-            raise InputError("paths takes directed edges only. Leave <-> out of it.")
-        edges = {edge for graph in set(self.state.graphs) for edge in graph.edges}
-        check_known(chosen, self.state.kinds, "the graph")
-        if absent := [" -> ".join(edge) for edge in chosen.edges if edge not in edges]:
-            raise InputError(f"paths has {listing(absent)}, which is no edge of the graph.")
-        if starts := [
-            name for name in chosen if not chosen.in_degree(name) and name not in map(str, do)
-        ]:
-            raise InputError(
-                f"paths starts at {listing(starts)}, which do does not set. Write each path from "
-                "its start."
-            )
-        return edges - set(chosen.edges)
+    def _to_saved(self) -> Saved:
+        return state_to_saved(self._state, type(self).__name__)
 
     def _sources_of_chance(
         self, query: Query, drawn: Collection[str], actions: Interventions
@@ -335,38 +311,45 @@ class CausalModel:
             "a distribution in do": any(
                 action and action.distribution for action in actions.values()
             ),
-            "the model's own uncertainty": len(self.state.members) > 1,
+            "the model's own uncertainty": len(self._state.members) > 1,
         }
         return [reason for reason, holds in reasons.items() if holds]
 
 
-def checked_cases(model: object, data: Data) -> Dataset:
+def checked_rows(model: object, data: Data) -> Dataset:
     """For a function that takes a model and the rows to ask it about."""
     if not isinstance(model, CausalModel):
         raise InputError(
             f"Expected a fitted model, not {type(model).__name__}. From a posterior, call "
             ".fit(data)."
         )
-    if not len(cases := as_dataset(data)):
+    if not len(rows := as_dataset(data)):
         raise InputError("The data has no rows.")
-    cases, condition = named_like(cases, model.kinds), cases.condition
-    positives = [name for name, kind in model.kinds.items() if isinstance(kind, Positive)]
-    cases = without_negatives(cases, [one for one in positives if one not in model.state.declared])
-    for name, kind in model.kinds.items():
-        is_named = isinstance(kind, Vector) and kind.features and name in cases
-        if is_named and getattr(cases.kind(name), "features", ()) not in (
-            (),
-            vars(kind)["features"],
-        ):
-            raise InputError(
-                f"The features of {name!r} are not those that the model was fitted on, in the "
-                f"same order. Select model.kinds[{name!r}].features."
-            )
-    if model.state.conditions is not None:
-        return model.state.conditions.applied_to(cases)
-    if condition is not None and condition.name in (*model.kinds, model.state.groups):
-        return Conditions(str(condition.name)).applied_to(cases)
-    return cases
+    return rows
+
+
+def encoded(model: CausalModel, data: Data) -> Cases:
+    rows = checked_rows(model, data)
+    return model._schema.encode(rows)
+
+
+def edges_off(state: ModelState, paths: GraphLike, do: Do) -> set[tuple[str, str]]:
+    """Those that are not on `paths`."""
+    chosen = as_graph(paths)
+    if confounded_pairs(chosen):
+        raise InputError("paths takes directed edges only. Leave <-> out of it.")
+    chosen = nx.relabel_nodes(chosen, lambda name: spelt_as_in(name, state.kinds))
+    treatments = [spelt_as_in(name, state.kinds) for name in do]
+    edges = {edge for graph in set(state.graphs) for edge in graph.edges}
+    check_known(chosen, state.kinds, "the graph")
+    if absent := [" -> ".join(edge) for edge in chosen.edges if edge not in edges]:
+        raise InputError(f"paths has {listing(absent)}, which is no edge of the graph.")
+    if starts := [name for name in chosen if not chosen.in_degree(name) and name not in treatments]:
+        raise InputError(
+            f"paths starts at {listing(starts)}, which do does not set. Write each path from "
+            "its start."
+        )
+    return edges - set(chosen.edges)
 
 
 def _warn_of_chance(draws: int | None, sources: list[str]) -> None:

@@ -1,5 +1,6 @@
 """A fitted model as plain data, and back. docs/file-format.md describes the result."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -37,11 +38,12 @@ from elsewise.scm.fitting import checked_choices
 from elsewise.scm.probes import Probe
 from elsewise.scm.state import Family, Fitted, ModelState
 from elsewise.training.budget import StepsTaken
-from elsewise.training.devices import CPU
+from elsewise.training.devices import CPU, without_autocast
 
 Entry = dict[str, Any]
 
 
+@without_autocast
 def state_to_saved(state: ModelState, type_name: str) -> Saved:
     entries, arrays = [], {"fingerprints": state.fingerprints.hashes}
     for position, (family, fitted) in enumerate(state.fitted.items()):
@@ -54,7 +56,6 @@ def state_to_saved(state: ModelState, type_name: str) -> Saved:
         is_ours = is_built_in(type(fitted.replicates[0])) and not holds_code(entry["settings"])
         if not is_ours and (probe := Probe.of(state, family)):
             parts["probe"] = probe.to_tensors()
-            _warn_of_unsaved_state(fitted, probe, state.device)
         for part, tensors in parts.items():
             arrays |= {
                 f"{position}/{part}/{key}": tensors[key].numpy(force=True) for key in tensors
@@ -75,9 +76,11 @@ def state_to_saved(state: ModelState, type_name: str) -> Saved:
         "steps_taken": state.steps_taken and asdict(state.steps_taken),
         "diagnostics": diagnostics_to_json(state.diagnostics),
     }
-    return Saved(description, arrays)
+    _check_that_it_opens(saved := Saved(description, arrays), state)
+    return saved
 
 
+@without_autocast
 def state_from_saved(
     saved: Saved, given: Mapping[str, Mechanism], device: torch.device = CPU
 ) -> ModelState:
@@ -248,29 +251,23 @@ def _check_probe(probe: Probe, replicates: list[Mechanism]) -> None:
         )
 
 
-def _warn_of_unsaved_state(fitted: Fitted, probe: Probe, device: torch.device) -> None:
-    """Said while the fitted model is still in memory, so that nothing is lost."""
-    first = fitted.replicates[0]
-    family, kinds = (
-        Family(first.name, tuple(first.parent_kinds)),
-        {first.name: first.kind, **first.parent_kinds},
-    )
+def _check_that_it_opens(saved: Saved, state: ModelState) -> None:
+    """Before anything is written, and while the fitted model is still in memory."""
+    entries = zip(saved.description["families"], state.fitted.values(), strict=True)
+    given = {entry["name"]: one.replicates[0] for entry, one in entries if not _class_of(entry)}
     try:
-        twins = [
-            _restored(first, family, kinds, twin.state_dict(), device) for twin in fitted.replicates
-        ]
-    except InputError:
-        twins = []
-    if not twins or not probe.is_answered_by(twins):
-        message = (
-            f"The mechanism for {first.name!r} keeps some of what it learned outside its "
-            "parameters and buffers, so this file will not open. Keep the model with pickle."
-        )
-    elif part := first.unsaved_attribute:
-        message = (
-            f"The file does not hold the {part} of {first.name!r}. Keep "
-            f"model.mechanisms[{first.name!r}].{part} yourself, and hand it to load."
-        )
-    else:
-        return
-    warn(FileWarning(message, [first.name]))
+        as_read = Saved(json.loads(json.dumps(saved.description)), saved.arrays)
+        state_from_saved(as_read, given, state.device)
+    except (ValueError, LookupError, TypeError, RuntimeError) as error:
+        raise InputError(
+            "Nothing was saved, because the file would not open. A file holds a mechanism's "
+            "constructor arguments, parameters and buffers, and nothing else. Keep this model "
+            f"with pickle. Opening it would say: {error}"
+        ) from error
+    for name, mechanism in given.items():
+        if part := mechanism.unsaved_attribute:
+            message = (
+                f"The file does not hold the {part} of {name!r}. Keep "
+                f"model.mechanisms[{name!r}].{part} yourself, and hand it to load."
+            )
+            warn(FileWarning(message, [name]))

@@ -49,7 +49,7 @@ class SCM(CausalModel):
         self._chosen = checked_choices(mechanisms or {}, self._graph)
         written_down = [one for one in self._chosen.values() if one.is_written_down]
         if len(written_down) == len(self._graph) and not confounded_pairs(self._graph):
-            self._state = self._written_down()
+            self._fitted = self._written_down()
 
     @property
     def graph(self) -> nx.DiGraph:
@@ -101,19 +101,19 @@ class SCM(CausalModel):
             return Plan(self._chosen.get(family.name), ensemble)
 
         graphs = [self._graph] * ensemble
-        self._state = fit_model(as_dataset(data), graphs, self._chosen, plan, options)
+        self._fitted = fit_model(as_dataset(data), graphs, self._chosen, plan, options)
         return self
 
     @classmethod
-    def from_state(cls, state: ModelState) -> Self:
+    def _from_state(cls, state: ModelState) -> Self:
         model = cls(state.graph, {name: state.members[0][name] for name in state.graph})
-        model._state = state
+        model._fitted = state
         return model
 
     def __repr__(self) -> str:
         return (
             f"SCM({graph_text(self._graph)!r}), not fitted"
-            if self._state is None
+            if self._fitted is None
             else super().__repr__()
         )
 

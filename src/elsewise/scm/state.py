@@ -8,7 +8,7 @@ from typing import NamedTuple
 import networkx as nx
 import torch
 
-from elsewise.data.dataset import Dataset
+from elsewise.data.cases import Cases
 from elsewise.data.kinds import Kind
 from elsewise.diagnostics import Diagnostics
 from elsewise.graphs.order import causal_order
@@ -78,17 +78,16 @@ class ModelState:
     conditions: Conditions | None = field(default=None, kw_only=True)
     copula: Copula | None = field(default=None, kw_only=True)
 
-    def note_training_rows(self, data: Dataset) -> None:
-        self.declared = [name for name in self.kinds if data.is_declared(name)]
+    def note_training_rows(self, cases: Cases) -> None:
         for name, kind in sorted(self.kinds.items()):
             if kind.is_array:
                 continue
-            codes = torch.tensor(kind.encode(name, data[name]))
+            codes = torch.tensor(cases.codes[name])
             codes = codes[~codes.isnan()]
             self.supports[name] = Support.covering(codes[:, None], [len(kind.labels)], seed=0)
             if not kind.has_labels:
                 self.ranges[name] = [float(codes.min()), float(codes.max())]
-        self.fingerprints = Fingerprints.of(data, self.kinds)
+        self.fingerprints = Fingerprints.of(cases)
 
     @property
     def graph(self) -> nx.DiGraph:

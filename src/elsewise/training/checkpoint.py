@@ -82,7 +82,13 @@ class Checkpoint:
             return
         check_writable(self.path)
         if self.path.exists():
-            saved = read_saved(self.path)
+            try:
+                saved = read_saved(self.path)
+            except InputError as error:
+                raise InputError(
+                    f"{self.path} is damaged, or is no checkpoint that this version can resume. "
+                    "Delete or move it to start the fit afresh."
+                ) from error
             if saved.description.get("identity") != self.identity:
                 raise InputError(
                     f"{self.path} is not a checkpoint of this fit: the data, graph or options "

@@ -1,6 +1,10 @@
 """Which device networks run on, and how much it can hold."""
 
+import functools
 import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import ParamSpec, TypeVar
 
 import torch
 
@@ -8,9 +12,24 @@ from elsewise.errors import InputError
 
 Device = str | torch.device
 CPU = torch.device("cpu")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 # Each size factor, and the bytes of memory that it needs.
 _SIZE_FACTORS = {2: 0, 4: 20e9, 8: 60e9}
+
+
+def without_autocast(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a fit or a query, which must not take on the precision of the caller's own work."""
+
+    @functools.wraps(function)
+    def exact(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with ExitStack() as stack:
+            for device_type in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
+            return function(*arguments, **options)
+
+    return exact
 
 
 def is_under_torchrun() -> bool:

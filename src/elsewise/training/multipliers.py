@@ -4,28 +4,27 @@ They follow from the row itself. So a question that is asked about the training 
 their sampling error goes with the fit's, although the model keeps nothing of them.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 
-from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Kind
+from elsewise.data.cases import Cases
+from elsewise.errors import InputError
 
 BLOCK = 64
 """How many signs a row gets at a time: the bits of one hash."""
 
 
-def unit_keys(data: Dataset, kinds: Mapping[str, Kind], groups: str | None) -> np.ndarray:
+def unit_keys(cases: Cases) -> np.ndarray:
     """A hash for each row. Only the rows of one group share one."""
-    if groups is not None:
-        labels = pd.Series(data[groups])
+    if cases.groups is not None:
+        if (labels := pd.Series(cases.groups)).isna().any():
+            raise InputError("The groups column has missing cells. Fill them.")
         return pd.util.hash_array(labels.to_numpy(float if labels.dtype.kind in "iuf" else object))
-    names = sorted(name for name in data.names if name in kinds and not kinds[name].is_array)
+    names = sorted(name for name in cases.codes if not cases.kinds[name].is_array)
     # In single precision, so that a row is the same after a trip through a text file.
     with np.errstate(over="ignore"):
-        codes = [kinds[name].encode(name, data[name]).astype(np.float32) for name in names]
-    frame = pd.DataFrame(dict(enumerate([np.zeros(len(data)), *codes])))
+        codes = [cases.codes[name].astype(np.float32) for name in names]
+    frame = pd.DataFrame(dict(enumerate([np.zeros(len(cases)), *codes])))
     hashes = pd.util.hash_pandas_object(frame, index=False)
     occurrence = hashes.groupby(hashes, sort=False).cumcount().to_numpy(np.uint64)
     return pd.util.hash_array(hashes.to_numpy() + occurrence)

@@ -3,23 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from elsewise.data.dataset import Dataset
 from elsewise.data.rows import Rows
-from elsewise.errors import InputError, check_known
+from elsewise.errors import InputError
 from elsewise.randomness import numpy_generator
 
 
 class Splitter:
     """It never parts the rows of a group."""
 
-    def __init__(self, data: Dataset, groups: str | None, seed: int) -> None:
-        self.seed = seed
-        self.group = np.arange(len(data))
-        if groups is not None:
-            check_known([groups], data.names, "the data, but is named by groups")
-            self.group = pd.factorize(data[groups])[0]
-            if (self.group < 0).any():
-                raise InputError(f"The groups column {groups!r} has missing cells. Fill them.")
+    def __init__(self, groups: np.ndarray, seed: int) -> None:
+        self.seed, self.group = seed, pd.factorize(groups)[0]
         self.group_count = self.group.max(initial=0) + 1
         self.rank = numpy_generator(seed, "split").permutation(self.group_count)[self.group]
 

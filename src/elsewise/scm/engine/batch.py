@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from elsewise.data.dataset import Dataset
+from elsewise.data.cases import Cases
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import as_tensor
-from elsewise.errors import InputError, listing, row_listing
+from elsewise.errors import InputError, row_listing
 from elsewise.randomness import derived_seed, numpy_generator, torch_generator
 from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.imputation import complete
@@ -133,27 +133,17 @@ def spread_over(members: int, count: int, seed: int) -> np.ndarray:
     return generator.permutation(np.resize(generator.permutation(members), count))
 
 
-def observed_world(data: Dataset, kinds: Mapping[str, Kind]) -> World:
-    absent = {name for name in kinds if name not in data}
-    if len(absent) == len(kinds):
-        raise InputError(f"The data has none of the model's variables: {listing(kinds)}.")
-    strangers = {name.strip().casefold(): name for name in data.names if name not in kinds}
-    for name in sorted(absent):
-        if name.casefold() in strangers:
-            raise InputError(
-                f"The data has {strangers[name.casefold()]!r} where the model has {name!r}. "
-                "Rename it."
-            )
-    world, was_set = World(), data.intervened.reindex(columns=list(kinds), fill_value=False)
-    for name, kind in kinds.items():
-        if name in absent:
-            value = _missing(kind, len(data))
+def observed_world(cases: Cases, names: Iterable[str], rows: slice = slice(None)) -> World:
+    world, index = World(), cases.index[rows]
+    for name in names:
+        if name in cases:
+            value = as_tensor(cases.codes[name][rows])
         else:
-            value = as_tensor(kind.encode(name, data[name]))
-        world.values[name], world.is_set[name] = value, torch.tensor(was_set[name].to_numpy(bool))
+            value = _missing(cases.kinds[name], len(index))
+        world.values[name], world.is_set[name] = value, torch.tensor(cases.is_set(name)[rows])
         if (unknown := world.is_set[name] & is_missing(value)).any():
             raise InputError(
-                f"{name!r} was set by experiment in {row_listing(data.index[unknown.numpy()])}, "
+                f"{name!r} was set by experiment in {row_listing(index[unknown.numpy()])}, "
                 "but its value is missing there. Give the value."
             )
     return world

@@ -18,7 +18,7 @@ from torch import Generator, Tensor
 from elsewise.errors import InputError, listing, row_listing
 from elsewise.mechanisms.base import drawing_from
 from elsewise.scm.engine.copula import Copula
-from elsewise.scm.engine.worlds import Equations, World, is_missing
+from elsewise.scm.engine.worlds import Equations, World, is_missing, reachable
 
 _MIN_PARTICLES = 512
 _PARTICLES_AT_ONCE = 2**17
@@ -102,7 +102,10 @@ class _Sampler:
                     torch.stack(masks).any(0) & ~is_missing(value) & ~observed.is_set[name]
                 )
                 if is_evidence.any():
-                    self.likelihoods[name] = is_evidence, mechanism.evidence(value)
+                    self.likelihoods[name] = (
+                        is_evidence,
+                        mechanism.evidence(reachable(mechanism, value)),
+                    )
 
     def run(self) -> tuple[dict[str, Tensor], Tensor]:
         """Values of shape (rows, particles), and weights that sum to one in each row."""

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Kind, missing_rows
+from elsewise.data.cases import Cases
+from elsewise.data.kinds import Kind
 from elsewise.diagnostics import ImputationWarning, warn
 from elsewise.errors import InputError, check_count, row_listing
 from elsewise.scm.engine.batch import Batch, array_values, batch_ranges, observed_world, spread_over
@@ -66,21 +66,21 @@ class Query:
     def about(
         cls,
         state: ModelState,
-        data: Dataset,
+        cases: Cases,
         draws: int,
         seed: int,
         wanted: Collection[str] | None = None,
         impute: bool = True,
     ) -> "Query":
-        """The cases in `data`.
+        """Given `cases`.
 
         Args:
             wanted: If given, worlds hold only these variables and their causes.
             impute: False leaves missing values missing, for one draw of the rows as they are.
         """
         check_count(draws, "draws")
-        _check_size(len(data), draws)
-        kinds = state.kinds if wanted is None else relevant_kinds(state, data, wanted)
+        _check_size(len(cases), draws)
+        kinds = state.kinds if wanted is None else relevant_kinds(state, cases, wanted)
         members = [
             {name: member[name] for name in member if name in kinds} for member in state.members
         ]
@@ -88,26 +88,22 @@ class Query:
             members if wanted is None else [causes_only(member, wanted) for member in members]
         )
         ranges, member_of_draw = (
-            batch_ranges(kinds, len(data), draws),
+            batch_ranges(kinds, len(cases), draws),
             spread_over(len(members), draws, seed),
         )
-        if len(ranges) > 1:
-            # Bad input in a late batch must not wait for the work on the early ones.
-            for name in kinds.keys() & data.names:
-                kinds[name].encode(name, data[name])
 
         def make_batch(rows: range, draws: range) -> Batch:
-            part = data if len(rows) == len(data) else data[rows.start : rows.stop]
-            seen = observed_world(part, kinds)
+            part = slice(rows.start, rows.stop)
+            seen, index = observed_world(cases, kinds, part), cases.index[part]
             batch = Batch.observed(
-                members, member_of_draw, seen, part.index, rows, draws, seed, impute, state.copula
+                members, member_of_draw, seen, index, rows, draws, seed, impute, state.copula
             )
             if wanted is not None:
-                batch.individuals = [cases.leading_to(*wanted) for cases in batch.individuals]
+                batch.individuals = [one.leading_to(*wanted) for one in batch.individuals]
             return batch
 
         return cls(
-            state, computed, data.index, draws, ranges, make_batch, member_of_draw, wanted=wanted
+            state, computed, cases.index, draws, ranges, make_batch, member_of_draw, wanted=wanted
         )
 
     @classmethod
@@ -218,23 +214,19 @@ class Query:
         return natural
 
 
-def relevant_kinds(state: ModelState, data: Dataset, wanted: Collection[str]) -> Mapping[str, Kind]:
+def relevant_kinds(state: ModelState, cases: Cases, wanted: Collection[str]) -> Mapping[str, Kind]:
     """An array that is no cause of what is `wanted` matters only as evidence on missing causes."""
     causes = {name for member in state.members for name in causes_only(member, wanted)}
     causes.update(state.copula.names if state.copula else ())
     # A cause under one graph brings its causes under every other graph with it.
     if causes > set(wanted):
-        return relevant_kinds(state, data, causes)
+        return relevant_kinds(state, cases, causes)
     kinds = {name: kind for name, kind in state.kinds.items() if name in causes}
     if not kinds or array_values(kinds.values()) == array_values(state.kinds.values()):
         return state.kinds
-    if (state.kinds.keys() - causes).isdisjoint(data.names):
+    if (state.kinds.keys() - causes).isdisjoint(cases.codes):
         return kinds
-    is_complete = all(
-        name in data and not missing_rows(kind.encode(name, data[name])).any()
-        for name, kind in kinds.items()
-    )
-    return kinds if is_complete else state.kinds
+    return kinds if all(map(cases.is_complete, kinds)) else state.kinds
 
 
 def _check_size(rows: int, draws: int) -> None:

@@ -1,15 +1,14 @@
 """A query's worlds, joined into a data set whose large arrays live on disk."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from elsewise.data.counts import as_sparse
+from elsewise.data.cases import Cases
 from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Kind, Volume
+from elsewise.data.kinds import Kind
 from elsewise.data.large_arrays import allocate
 from elsewise.diagnostics import Diagnostics
 from elsewise.scm.engine.batch import Batch
@@ -20,10 +19,15 @@ class Samples(Dataset):
     """A Dataset that a model made.
 
     Attributes:
-        diagnostics: The warnings that making it gave.
+        diagnostics: The warnings that making it gave. Any part of it keeps them.
     """
 
     diagnostics: Diagnostics = ()
+
+    def _subset(self, rows: np.ndarray | slice, names: list[str]) -> Self:
+        subset = cast(Self, super()._subset(rows, names))
+        subset.__class__, subset.diagnostics = type(self), self.diagnostics
+        return subset
 
 
 class Counterfactuals(Samples):
@@ -37,8 +41,12 @@ class Counterfactuals(Samples):
 
     effective_sample_size: pd.Series
 
-
-Result = TypeVar("Result", bound=Samples)
+    def _subset(self, rows: np.ndarray | slice, names: list[str]) -> Self:
+        subset, sizes = super()._subset(rows, names), self.effective_sample_size
+        has_draws = subset.index.nlevels > sizes.index.nlevels
+        kept = subset.index.droplevel(-1) if has_draws else subset.index
+        subset.effective_sample_size = sizes[sizes.index.isin(kept)]
+        return subset
 
 
 class Collector:
@@ -56,33 +64,10 @@ class Collector:
             self.values[name][batch.place] = kind.decode(codes) if kind.is_array else codes
             self.was_set[name][batch.place] = batch.gather([world.is_set[name] for world in worlds])
 
-    def as_dataset(
-        self,
-        result_class: type[Result],
-        index: pd.Index,
-        cases: Dataset | None = None,
-        condition: str | None = None,
-    ) -> Result:
-        """With each row's draws one after another. It keeps the affine and sparsity of `cases`."""
-        arrays, columns = {}, {}
-        for name, kind in self.kinds.items():
-            values = self.values[name].reshape(len(index), *kind.shape)
-            if kind.is_array:
-                arrays[name] = (
-                    as_sparse(values)
-                    if sparse.issparse(cases and name in cases and cases[name])
-                    else values
-                )
-            else:
-                columns[name] = kind.decode(values)
-        was_set = pd.DataFrame({name: mask.ravel() for name, mask in self.was_set.items()}, index)
-        frame = pd.DataFrame(columns, index=index)
-        has_volume = any(isinstance(kind, Volume) for kind in self.kinds.values())
-        return result_class(
-            frame,
-            arrays=arrays,
-            intervened=was_set.drop(columns=[condition] if condition else []),
-            kinds={name: kind for name, kind in self.kinds.items() if name != condition},
-            condition=condition,
-            affine=cases.affine if cases and has_volume else None,
-        )
+    def answers(self, index: pd.Index, source: Dataset | None = None) -> Cases:
+        """With each row's draws one after another."""
+        values = {
+            name: self.values[name].reshape(-1, *kind.shape) for name, kind in self.kinds.items()
+        }
+        was_set = {name: mask.ravel() for name, mask in self.was_set.items()}
+        return Cases(index, dict(self.kinds), values, was_set, source=source)

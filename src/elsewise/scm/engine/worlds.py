@@ -37,7 +37,13 @@ class World:
     def value_and_parents(self, mechanism: Mechanism, mask: Tensor) -> tuple[Tensor, Parents]:
         rows = at(mask)
         parents = {parent: self.values[parent][rows] for parent in mechanism.parent_kinds}
-        return self.values[mechanism.name][rows], parents
+        return reachable(mechanism, self.values[mechanism.name][rows]), parents
+
+
+def reachable(mechanism: Mechanism, value: Tensor) -> Tensor:
+    """The part of `value` that some noise gives. An observation may pass a guessed bound."""
+    kind = mechanism.kind
+    return value if kind.is_array or not (value < kind.low).any() else value.clamp(min=kind.low)
 
 
 def is_missing(value: Tensor) -> Tensor:
@@ -169,6 +175,10 @@ class Individuals:
                 stale = stale & ~is_set
                 if stale.any():
                     fresh = self._recomputed(mechanism, stale, take(parents, at(stale)))
+                    if (within := reachable(mechanism, value)) is not value:
+                        # The case keeps the rest of its own value.
+                        rest = (value - within).where(self.factual.usable(name), 0)
+                        fresh = fresh + rest[stale]
                     value = fresh if stale.all() else value.index_put((stale,), fresh.to(value))
             if action is not None:
                 generator = torch_generator(self.noise.seed, "do", name)

@@ -1,0 +1,112 @@
+"""The way in and out of a model: rows are encoded once, and answers are decoded once."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from elsewise.data.cases import Cases
+from elsewise.data.counts import as_sparse
+from elsewise.data.dataset import Dataset, columns_of
+from elsewise.data.kinds import Kind, Positive, Real, Volume
+from elsewise.diagnostics import KindWarning, warn
+from elsewise.errors import InputError, listing, row_listing, spelt_as_in
+from elsewise.scm.conditions import Conditions
+from elsewise.scm.engine.interventions import Do, Interventions, parse_do
+
+Result = TypeVar("Result", bound=Dataset)
+
+
+@dataclass
+class Schema:
+    """What a model knows of the columns that it was fitted on.
+
+    Attributes:
+        declared: The variables whose kinds were stated, and not guessed.
+        groups: The column that the fit was given as `groups`.
+    """
+
+    kinds: Mapping[str, Kind]
+    declared: Collection[str] = ()
+    conditions: Conditions | None = None
+    groups: str | None = None
+
+    def encode(self, data: Dataset) -> Cases:
+        columns = columns_of(data, [*self.kinds, *filter(None, [self.groups])])
+        self._check_names(data, columns)
+        cases = Cases(data.index, dict(self.kinds), source=data)
+        cases.groups = columns.get(self.groups) if self.groups else None
+        for name in (name for name in self.kinds if name in columns):
+            cases.kinds[name], cases.codes[name] = self._encoded(name, columns[name], data)
+        mask = data.intervened
+        targets = mask.columns[mask.to_numpy().any(0)]
+        cases.was_set = {spelt_as_in(name, self.kinds): mask[name].to_numpy() for name in targets}
+        if self.conditions and self.conditions.name in columns:
+            cases.was_set = self.conditions.was_set(cases.was_set, columns[self.conditions.name])
+        return cases
+
+    def interventions(self, do: Do | None, cases: Cases) -> Interventions:
+        actions = parse_do(do, cases.kinds, cases.index)
+        if self.conditions is None:
+            return actions
+        return self.conditions.with_experiments(actions, cases.kinds, cases.index)
+
+    def decode(self, answers: Cases, result_class: type[Result]) -> Result:
+        """With the affine and the sparsity of their source. Arrays come decoded, to save memory."""
+        source, condition = answers.source, self.conditions.name if self.conditions else None
+        arrays, columns = {}, {}
+        for name, kind in answers.kinds.items():
+            codes = answers.codes[name]
+            if not kind.is_array:
+                columns[name] = kind.decode(codes)
+            elif source is not None and name in source and sparse.issparse(source[name]):
+                arrays[name] = as_sparse(codes)
+            else:
+                arrays[name] = codes
+        kinds = {name: kind for name, kind in answers.kinds.items() if name != condition}
+        has_volume = any(isinstance(kind, Volume) for kind in kinds.values())
+        return result_class(
+            pd.DataFrame(columns, index=answers.index),
+            arrays=arrays,
+            intervened=pd.DataFrame({name: answers.is_set(name) for name in kinds}, answers.index),
+            kinds=kinds,
+            condition=condition,
+            affine=source.affine if source is not None and has_volume else None,
+        )
+
+    def _encoded(self, name: str, values: Any, data: Dataset) -> tuple[Kind, np.ndarray]:
+        kind = self.kinds[name]
+        features = getattr(kind, "features", ())
+        if features and getattr(data.kind(name), "features", ()) not in ((), features):
+            raise InputError(
+                f"The features of {name!r} are not those that the model was fitted on, in the "
+                f"same order. Select model.kinds[{name!r}].features."
+            )
+        if not isinstance(kind, Positive) or name in self.declared:
+            return kind, kind.encode(name, values)
+        codes = Real().encode(name, values)
+        if not len(rows := data.index[codes < 0]):
+            return kind, codes
+        message = (
+            f"{name!r} is below zero in {row_listing(rows)} (down to {np.nanmin(codes):g}). No "
+            "training value was, so the model took it for positive. Those values stand, but its "
+            f"own mechanism cannot explain them. If it can be negative, fit with "
+            f"kinds={{{name!r}: 'real'}}."
+        )
+        warn(KindWarning(message, [name], rows))
+        return Real(), codes
+
+    def _check_names(self, data: Dataset, given: Collection[str]) -> None:
+        absent = [name for name in self.kinds if name not in given]
+        if len(absent) == len(self.kinds):
+            raise InputError(f"The data has none of the model's variables: {listing(self.kinds)}.")
+        strangers = {name.strip().casefold(): name for name in data.names if name not in given}
+        for name in absent:
+            if name.casefold() in strangers:
+                raise InputError(
+                    f"The data has {strangers[name.casefold()]!r} where the model has {name!r}. "
+                    "Rename it."
+                )
