@@ -6,7 +6,7 @@ from helpers import bars, chain_frame, mixed_frame
 
 import elsewise as ew
 from elsewise.checks import findings
-from elsewise.display.report import EXPLANATIONS
+from elsewise.checks.report_page import EXPLANATIONS
 from elsewise.simulate.networks import RandomSCM
 
 NAME, LABEL = r"<script>$\bad{$</script>", r"<img src=x onerror=1> $\bad{$"

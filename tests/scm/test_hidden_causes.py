@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import elsewise as ew
-from elsewise.graphs.hidden_causes import add_confounded, with_hidden_nodes
+from elsewise.graphs.bidirected import add_confounded, with_confounder_nodes
 from elsewise.mechanisms import LinearGaussian
 from problems.confounded import ConfoundedStudy
 
@@ -63,7 +63,7 @@ def test_each_route_gives_the_true_effect_in_random_linear_models():
         graph, rng = random_graph(seed)
         if not nx.has_path(graph, "v2", "v5") or not (found := ew.identify(graph, "v2", "v5")):
             continue
-        full = with_hidden_nodes(graph)
+        full = with_confounder_nodes(graph)
         weights = nx.to_numpy_array(full, weight=None) * rng.uniform(0.5, 1.5, (len(full),) * 2)
         total = np.linalg.inv(np.eye(len(full)) - weights)
         # Rows whose moments are exactly the population's.
@@ -95,7 +95,7 @@ def test_it_finds_every_route_that_dowhy_does():
         graph, _ = random_graph(seed)
         if not nx.has_path(graph, "v2", "v5"):
             continue
-        full = nx.relabel_nodes(with_hidden_nodes(graph), str)
+        full = nx.relabel_nodes(with_confounder_nodes(graph), str)
         theirs = identify_effect_auto(
             full, ["v2"], ["v5"], list(graph), EstimandType.NONPARAMETRIC_ATE
         )

@@ -78,7 +78,7 @@ class Fit(NamedTuple):
     decoder: np.ndarray
 
 
-class _Moments(NamedTuple):
+class _ConditionMoments(NamedTuple):
     """Sums over the rows of each (problem, condition), divided by the number of entries in x.
 
     Attributes:
@@ -145,7 +145,7 @@ def fit_decoder_bcd(
     return snapshot(1000)
 
 
-def _squared_error(draws: Draws, decoder: Tensor, moments: _Moments) -> Tensor:
+def _squared_error(draws: Draws, decoder: Tensor, moments: _ConditionMoments) -> Tensor:
     """Each problem's mean squared error in x, in closed form over rows and noise.
 
     In a condition whose cut graph has weights W, a row decodes to (v + ε) T with
@@ -170,10 +170,10 @@ def _divergence(draws: Draws, truth: Tensor) -> Tensor:
     return (trace - variables + truth.logdet()) / 2 - draws.log_scales[:, 0].sum(1)
 
 
-def _moments(problems: Sequence[Problem]) -> _Moments:
+def _moments(problems: Sequence[Problem]) -> _ConditionMoments:
     """Problems with fewer conditions than the rest are padded with zeros."""
     each = [_problem_moments(problem) for problem in problems]
-    return _Moments(
+    return _ConditionMoments(
         pad_sequence([moments.free for moments in each], batch_first=True),
         pad_sequence([moments.rows for moments in each], batch_first=True),
         pad_sequence([moments.value_scatter for moments in each], batch_first=True),
@@ -182,7 +182,7 @@ def _moments(problems: Sequence[Problem]) -> _Moments:
     )
 
 
-def _problem_moments(problem: Problem) -> _Moments:
+def _problem_moments(problem: Problem) -> _ConditionMoments:
     conditions = problem.conditions()
     if np.isnan(problem.values[problem.was_set]).any():
         raise InputError(
@@ -204,7 +204,7 @@ def _problem_moments(problem: Problem) -> _Moments:
         value_scatter.append(values.T @ values / x.size)
         cross.append(values.T @ x[rows] / x.size)
     parts = (free, counts, value_scatter, cross, np.mean(x**2))
-    return _Moments._make(torch.tensor(np.array(part, float)) for part in parts)
+    return _ConditionMoments._make(torch.tensor(np.array(part, float)) for part in parts)
 
 
 def _orders(settings: Sequence[DecoderBCD], names: list[str]) -> Tensor | None:

@@ -20,7 +20,7 @@ from elsewise.checks.findings import (
 )
 from elsewise.checks.residuals import MIN_ROWS, Residual
 from elsewise.errors import listing
-from elsewise.graphs.hidden_causes import with_hidden_nodes
+from elsewise.graphs.bidirected import with_confounder_nodes
 from elsewise.scm.engine.worlds import World
 
 # A weaker dependence explains under 0.25% of the noise's variance.
@@ -51,7 +51,7 @@ def graph_findings(
 class _Tests:
     def __init__(self, graph: nx.DiGraph, residuals: Mapping[str, Residual], seen: World) -> None:
         self.graph, self.residuals = graph, residuals
-        self.others, full = {}, with_hidden_nodes(graph)
+        self.others, full = {}, with_confounder_nodes(graph)
         for name in residuals:
             related = {name, *graph.pred[name], *nx.descendants(graph, name)}
             self.others[name] = [other for other in residuals if other not in related]

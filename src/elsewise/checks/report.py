@@ -8,20 +8,20 @@ import numpy as np
 import pandas as pd
 import torch
 
+from elsewise.checks.confounders import confounder_findings
 from elsewise.checks.findings import FLAGGED, Finding
 from elsewise.checks.graph import graph_findings
-from elsewise.checks.hidden_causes import hidden_cause_findings
 from elsewise.checks.images import check_array
 from elsewise.checks.noise import fit_findings, invariance_findings, parent_findings
 from elsewise.checks.residuals import residuals_of
 from elsewise.data.dataset import Data, Dataset
 from elsewise.data.kinds import Kind
 from elsewise.diagnostics import Diagnostics, TrainingRowsWarning, recording, warn
-from elsewise.graphs.hidden_causes import confounded_pairs
+from elsewise.graphs.bidirected import confounded_pairs
 from elsewise.randomness import random_subset, torch_generator
 from elsewise.scm.engine.batch import observed_world
-from elsewise.scm.engine.query import Query
 from elsewise.scm.model import CausalModel, checked_rows, encoded
+from elsewise.scm.query import Query
 from elsewise.training.devices import without_autocast
 
 _MAX_ROWS, _MAX_ARRAY_VALUES = 20_000, 2**26
@@ -72,7 +72,7 @@ class Report:
 
         >>> ew.check(model, model.sample(300)).save("report.html")
         """
-        from elsewise.display.report import write_report
+        from elsewise.checks.report_page import write_report
 
         write_report(self, path)
 
@@ -84,7 +84,7 @@ class Report:
         return "\n".join([self.summary, *problems])
 
     def _repr_html_(self) -> str:
-        from elsewise.display.report import report_html
+        from elsewise.checks.report_page import report_html
 
         return report_html(
             summary=self.summary,
@@ -146,7 +146,7 @@ def _checked(model: CausalModel, data: Dataset, seed: int) -> Report:
         findings = [
             *fit_findings(residuals),
             *graph_findings(graph, residuals, seen),
-            *hidden_cause_findings(graph, kinds, seen),
+            *confounder_findings(graph, kinds, seen),
             # A hidden cause ties a noise to the parents even in a right model.
             *parent_findings(
                 residuals, {name for pair in confounded_pairs(graph) for name in pair}

@@ -11,9 +11,9 @@ from elsewise.checks.dependence import Dependence, Features, common_levels, rank
 from elsewise.data.rows import Parents, take
 from elsewise.errors import InputError
 from elsewise.mechanisms.base import Mechanism, drawing_from
-from elsewise.scm.engine.query import Query
 from elsewise.scm.engine.worlds import World
 from elsewise.scm.model import CausalModel
+from elsewise.scm.query import Query
 
 MIN_ROWS = 30
 _NOISE_DRAWS = 16

@@ -67,9 +67,12 @@ class DataOptions:
         from elsewise.cli.parsing import parse_kinds
         from elsewise.data.kind_inference import Guide
         from elsewise.io.experiment_files import read_latent_cases
+        from elsewise.latent.model import LatentModel
 
         guides = {name: Guide(kind.labels) for name, kind in model.kinds.items() if kind.has_labels}
-        cases = self.read(path, read_latent_cases if hasattr(model, "hidden") else None, guides)
+        cases = self.read(
+            path, read_latent_cases if isinstance(model, LatentModel) else None, guides
+        )
         for name in parse_kinds(self.kind or ()):
             if name in model.kinds:
                 _check_kind_agrees(name, cases.kind(name), model.kinds[name])

@@ -133,8 +133,8 @@ def discover(
 
 def _export(posterior: "ew.GraphPosterior", path: Path) -> None:
     """Write it in the form that the file's ending asks for."""
-    from elsewise.display.page import write_page
     from elsewise.display.style import png
+    from elsewise.io.pages import write_page
 
     match path.suffix.lower():
         case ".csv" | ".tsv":

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from elsewise.checks.histograms import draw_histograms
 from elsewise.data.dataset import Dataset
 from elsewise.diagnostics import ExtrapolationWarning
 from elsewise.display.graphs import draw_graph
-from elsewise.display.histograms import draw_histograms
 from elsewise.display.html import Section
 from elsewise.display.images import draw_images
-from elsewise.display.page import write_page
+from elsewise.io.pages import write_page
 from elsewise.io.writers import write_dataset
 from elsewise.scm.scm import SCM
 from elsewise.simulate.digits import MORPHO_MNIST, Digits

@@ -11,8 +11,8 @@ from elsewise.diagnostics import ExtrapolationWarning
 from elsewise.display.graphs import draw_graph
 from elsewise.display.html import Displayable, Section
 from elsewise.display.images import draw_images
-from elsewise.display.page import write_page
 from elsewise.io.graphs import as_graph
+from elsewise.io.pages import write_page
 from elsewise.latent.discover import discover_latent
 from elsewise.simulate.digits import Digits, pen_scm, pen_settings
 
@@ -26,14 +26,14 @@ def run(folder: Path, time_limit: float, rows: int, device: str = "auto") -> Pat
     train_cases, test_cases = Digits.split(pen_scm(GRAPH), rows, min(200, rows))
     settings = pen_settings(rows)
     train, test, values = train_cases.render(settings), test_cases.render(), pd.DataFrame(settings)
-    hidden = discover_latent(
+    posterior = discover_latent(
         train["image"],
         intervened=values.notna(),
         values=values,
         time_limit=time_limit,
         device=device,
     )
-    hidden.save(folder / "latent.safetensors")
+    posterior.save(folder / "latent.safetensors")
     np.savez_compressed(
         folder / "latent.npz",
         image=train["image"],
@@ -53,13 +53,13 @@ def run(folder: Path, time_limit: float, rows: int, device: str = "auto") -> Pat
             [draw_images([("set above", train["image"][:SHOWN])], targets)],
         ),
         Section("The true graph", "Kept from the model.", [draw_graph(as_graph(GRAPH))]),
-        hidden,
+        posterior,
     ]
     with warnings.catch_warnings(action="ignore", category=ExtrapolationWarning):
         for name, caption in _CAPTIONS.items():
-            if hidden.identified[name]:
+            if posterior.identified[name]:
                 do = {name: np.roll(test[name], 1)}
-                answer = hidden.counterfactual(test["image"], do)
+                answer = posterior.counterfactual(test["image"], do)
                 truth = test_cases.render(do)["image"]
                 text = f"From the image alone. {caption}"
                 sections.append(comparison(name, do[name], test["image"], answer, truth, text))

@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 
 from elsewise.errors import InputError, check_known
-from elsewise.graphs.hidden_causes import confounded_pairs
+from elsewise.graphs.bidirected import confounded_pairs
 from elsewise.graphs.order import check_acyclic
 from elsewise.graphs.text import parse_graph
 

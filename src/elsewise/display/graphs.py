@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
 from elsewise.display.style import BLUE, INK, ORANGE, RED, display_width, panels, wrapped
-from elsewise.graphs.hidden_causes import confounded_pairs
+from elsewise.graphs.bidirected import confounded_pairs
 from elsewise.graphs.order import causal_order
 
 LARGEST_DRAWN = 40

@@ -1,4 +1,4 @@
-"""What discovery found: probable graphs, and hidden variables."""
+"""What discovery found: probable graphs, and latent variables."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,7 @@ def posterior_html(
     return fragment_html(sections)
 
 
-def hidden_variables_html(mixing: str, variables: pd.DataFrame) -> str:
+def latent_variables_html(mixing: str, variables: pd.DataFrame) -> str:
     text = (
         f"Behind {mixing} mixing. Recovery is the estimated correlation between a variable and "
         "its reading."

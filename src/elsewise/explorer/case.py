@@ -13,8 +13,8 @@ from elsewise.diagnostics import OutOfRangeWarning, recording, warn
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.registry import is_built_in
 from elsewise.scm.engine.interventions import Do, Intervention
-from elsewise.scm.engine.query import Query, Scenario
 from elsewise.scm.model import CausalModel, encoded
+from elsewise.scm.query import Query, Scenario
 
 
 @dataclass

@@ -21,7 +21,7 @@ from elsewise.explorer.case import Case, Snapshot, comparison
 from elsewise.explorer.exports import Export
 from elsewise.explorer.search import matching_rows
 from elsewise.explorer.uploads import uploaded
-from elsewise.graphs.hidden_causes import confounded_pairs
+from elsewise.graphs.bidirected import confounded_pairs
 from elsewise.scm.engine.batch import array_values
 from elsewise.scm.engine.interventions import Do
 from elsewise.scm.model import CausalModel, checked_rows, encoded

@@ -8,7 +8,7 @@ from typing import NoReturn
 import networkx as nx
 
 from elsewise.errors import InputError
-from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs, without_unobserved
+from elsewise.graphs.bidirected import add_confounded, confounded_pairs, without_unobserved
 
 Attributes = dict[str, str]
 

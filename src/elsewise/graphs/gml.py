@@ -5,7 +5,7 @@ import re
 import networkx as nx
 
 from elsewise.errors import InputError
-from elsewise.graphs.hidden_causes import (
+from elsewise.graphs.bidirected import (
     confounded_pairs,
     directed_part,
     without_unobserved,

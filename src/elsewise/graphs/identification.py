@@ -7,7 +7,7 @@ from itertools import combinations, islice
 import networkx as nx
 
 from elsewise.errors import listing
-from elsewise.graphs.hidden_causes import with_hidden_nodes
+from elsewise.graphs.bidirected import with_confounder_nodes
 
 ADJUSTMENT, FRONT_DOOR, INSTRUMENT = "adjustment", "front door", "instrument"
 _MAX_MEDIATOR_SETS = 2000
@@ -65,7 +65,7 @@ class Identification:
 
 def identification(graph: nx.DiGraph, treatment: str, outcome: str) -> Identification:
     """The routes are tried in the order of how little they assume."""
-    search = _Search(graph, treatment, outcome)
+    search = _RouteSearch(graph, treatment, outcome)
     if (adjusted := search.separator({treatment}, {outcome})) is not None:
         return Identification(treatment, outcome, ADJUSTMENT, tuple(sorted(adjusted)))
     if not nx.has_path(graph, treatment, outcome):
@@ -81,10 +81,10 @@ def identification(graph: nx.DiGraph, treatment: str, outcome: str) -> Identific
     return Identification(treatment, outcome, None, reason=reason)
 
 
-class _Search:
+class _RouteSearch:
     def __init__(self, graph: nx.DiGraph, treatment: str, outcome: str) -> None:
         self.graph, self.treatment, self.outcome = graph, treatment, outcome
-        self.full = with_hidden_nodes(graph)
+        self.full = with_confounder_nodes(graph)
         self.later = nx.descendants(graph, treatment)
         self.earlier = set(graph) - self.later - {treatment, outcome}
         self.back_doors = self._without_effects_of({treatment})

@@ -8,7 +8,7 @@ from typing import Any
 import networkx as nx
 
 from elsewise.errors import InputError, listing, normal_name
-from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs, directed_part
+from elsewise.graphs.bidirected import add_confounded, confounded_pairs, directed_part
 from elsewise.graphs.order import causal_order
 
 EXAMPLE = "such as 'a -> b; a, b -> c'"

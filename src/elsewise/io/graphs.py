@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from elsewise.errors import InputError
+from elsewise.graphs.bidirected import add_confounded, confounded_pairs
 from elsewise.graphs.dot import dot_text, is_dot, parse_dot
 from elsewise.graphs.gml import gml_text, is_gml, parse_gml
-from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs
 from elsewise.graphs.order import check_acyclic
 from elsewise.graphs.text import EXAMPLE, parse_graph, with_normal_names
 from elsewise.io.files import GRAPH_ENDINGS, write_atomically

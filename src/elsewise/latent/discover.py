@@ -18,12 +18,12 @@ from elsewise.discovery.observed import check_size
 from elsewise.discovery.score_choice import MAX_NONLINEAR_VARIABLES, SCORES
 from elsewise.discovery.weights import thresholded
 from elsewise.errors import InputError, check_known, listing
-from elsewise.latent.experiments import Experiments
 from elsewise.latent.model import LatentModel, LatentVariables
 from elsewise.latent.posterior import LatentPosterior
 from elsewise.latent.structure import Structure, find_structure
 from elsewise.latent.unmixing.choice import recover
 from elsewise.latent.unmixing.encoder import Encoder
+from elsewise.latent.unmixing.experiments import Experiments
 from elsewise.latent.unmixing.linear import linear_recovery
 from elsewise.latent.unmixing.projection import Projection
 from elsewise.latent.unmixing.recovery import Recovery

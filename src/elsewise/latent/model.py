@@ -15,8 +15,8 @@ from elsewise.data.kinds import Counts, missing_rows
 from elsewise.diagnostics import IdentificationWarning, warn
 from elsewise.errors import InputError
 from elsewise.io.model_file import Saved
-from elsewise.latent.experiments import observation_name
 from elsewise.latent.unmixing.encoder import Encoder
+from elsewise.latent.unmixing.experiments import observation_name
 from elsewise.scm.engine.interventions import Do, Interventions
 from elsewise.scm.model import CausalModel
 from elsewise.scm.saving import state_from_saved

@@ -12,8 +12,8 @@ import torch
 from elsewise.data.dataset import Dataset
 from elsewise.discovery.posterior import GraphPosterior
 from elsewise.io.model_file import Saved
-from elsewise.latent.experiments import observations
 from elsewise.latent.model import LatentModel, LatentVariables
+from elsewise.latent.unmixing.experiments import observations
 from elsewise.scm.engine.interventions import Do
 from elsewise.training.devices import CPU
 
@@ -162,9 +162,9 @@ class LatentPosterior(GraphPosterior):
         return f"{super().__repr__()}\nHidden behind {self.mixing} mixing:\n{table}"
 
     def _repr_html_(self) -> str:
-        from elsewise.display.posteriors import hidden_variables_html
+        from elsewise.display.posteriors import latent_variables_html
 
-        return super()._repr_html_() + hidden_variables_html(self.mixing, self.variables())
+        return super()._repr_html_() + latent_variables_html(self.mixing, self.variables())
 
     def _observed(self, x: Any) -> Dataset:
         observed, name = observations(x), self._latent.observation

@@ -17,8 +17,8 @@ from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.outcomes import Outcomes, check_independent_noises
 from elsewise.randomness import torch_generator
-from elsewise.scm.engine.extrapolation import Extrapolation
-from elsewise.scm.engine.worlds import Individuals
+from elsewise.scm.engine.individuals import Individuals
+from elsewise.scm.extrapolation import Extrapolation
 from elsewise.scm.model import CausalModel, encoded
 from elsewise.stats.shapley import shapley_values, with_reverses
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from elsewise.data.cases import Cases
-from elsewise.graphs.hidden_causes import confounded_pairs
+from elsewise.graphs.bidirected import confounded_pairs
 from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.mechanisms.registry import is_built_in
 from elsewise.mechanisms.variants import Integrable

@@ -11,8 +11,8 @@ from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.intervals import COLUMNS
 from elsewise.queries.outcomes import Outcomes, described
 from elsewise.scm.engine.interventions import Do
-from elsewise.scm.engine.query import Scenario
 from elsewise.scm.model import CausalModel, encoded
+from elsewise.scm.query import Scenario
 
 
 @with_diagnostics

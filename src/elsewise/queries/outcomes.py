@@ -11,14 +11,14 @@ import torch
 from elsewise.data.cases import Cases
 from elsewise.diagnostics import UncertaintyWarning, warn
 from elsewise.errors import InputError, check_count, check_known, check_level, listing
-from elsewise.graphs.hidden_causes import confounded_pairs
+from elsewise.graphs.bidirected import confounded_pairs
 from elsewise.io.graphs import GraphLike
 from elsewise.queries.intervals import Intervals
 from elsewise.scm.engine.batch import Batch, array_values
 from elsewise.scm.engine.interventions import Do
-from elsewise.scm.engine.query import Query, Scenario, relevant_kinds
 from elsewise.scm.engine.worlds import Edges, World, causes_only
 from elsewise.scm.model import CausalModel, edges_off
+from elsewise.scm.query import Query, Scenario, relevant_kinds
 from elsewise.training.multipliers import BLOCK, multipliers, unit_keys
 
 USUAL_ENTRIES, _MAX_USUAL_DRAWS = 200_000, 200

@@ -21,7 +21,7 @@ from elsewise.data.cases import Cases
 from elsewise.data.dataset import Data
 from elsewise.data.kinds import Real
 from elsewise.errors import InputError, check_known
-from elsewise.graphs.hidden_causes import directed_part
+from elsewise.graphs.bidirected import directed_part
 from elsewise.mechanisms.scalar.basis import plain_basis, smooth_basis
 from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.average_effect import effect
@@ -229,11 +229,17 @@ class _Residuals:
             )
             of_t, of_y = (1 - self.squares / without).clip(0, None)
             # A hidden cause that explains as much takes a larger share of what then remains.
-            hidden_t = min(of_t / (1 - of_t), 0.999)
-            hidden_y = min(of_y / (1 - of_y) * (1 + hidden_t) / (1 - hidden_t), 1.0)
-            strength = _strength(math.sqrt(hidden_y * hidden_t / (1 - hidden_t)))
-            estimate, *ends = answer.at(hidden_t, hidden_y)
-            rows[name] = [of_t, of_y, strength, estimate, *(ends if hidden_y < 1 else [np.nan] * 2)]
+            confounder_t = min(of_t / (1 - of_t), 0.999)
+            confounder_y = min(of_y / (1 - of_y) * (1 + confounder_t) / (1 - confounder_t), 1.0)
+            strength = _strength(math.sqrt(confounder_y * confounder_t / (1 - confounder_t)))
+            estimate, *ends = answer.at(confounder_t, confounder_y)
+            rows[name] = [
+                of_t,
+                of_y,
+                strength,
+                estimate,
+                *(ends if confounder_y < 1 else [np.nan] * 2),
+            ]
         table = pd.DataFrame.from_dict(
             rows, "index", columns=["treatment", "outcome", "strength", *COLUMNS]
         )

@@ -12,7 +12,7 @@ import torch
 from elsewise.data.cases import Cases
 from elsewise.diagnostics import CalibrationWarning, OverlapWarning, warn
 from elsewise.errors import listing
-from elsewise.graphs.hidden_causes import confounding, with_hidden_nodes
+from elsewise.graphs.bidirected import confounding, with_confounder_nodes
 from elsewise.networks.features import plain_columns
 from elsewise.queries.expectations import Expectations, after
 from elsewise.queries.intervals import Target
@@ -91,7 +91,7 @@ class Study:
         self.received = cases.codes[comparison.treatment]
         self.outcome_codes = cases.codes[outcome]
         self.is_by_treatment = by == comparison.treatment
-        self.is_randomised = not with_hidden_nodes(model._state.graphs[0]).pred[
+        self.is_randomised = not with_confounder_nodes(model._state.graphs[0]).pred[
             comparison.treatment
         ]
         blocks = {

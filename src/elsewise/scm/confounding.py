@@ -18,7 +18,7 @@ from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows
 from elsewise.diagnostics import IdentificationWarning, UncertaintyWarning, warn
 from elsewise.errors import InputError, listing
-from elsewise.graphs.hidden_causes import confounding
+from elsewise.graphs.bidirected import confounding
 from elsewise.graphs.order import causal_order
 from elsewise.mechanisms import Mechanism, OrderedSteps
 from elsewise.mechanisms.base import drawing_from

@@ -11,8 +11,8 @@ from elsewise.data.cases import Cases
 from elsewise.diagnostics import ApproximationWarning, warn
 from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.randomness import torch_generator
-from elsewise.scm.engine.query import Query
 from elsewise.scm.engine.worlds import World
+from elsewise.scm.query import Query
 from elsewise.scm.state import ModelState
 
 
@@ -37,7 +37,7 @@ def log_densities(state: ModelState, cases: Cases, joint: bool) -> pd.DataFrame:
 
 def _by_variable(state: ModelState, seen: World) -> Tensor:
     """log meanₘ pₘ(xᵢ | parents), over the members m."""
-    columns, gains = [], _of_hidden_causes(state, seen)
+    columns, gains = [], _of_confounders(state, seen)
     for name in state.kinds:
         uses = Counter(member[name] for member in state.members)
         terms = [
@@ -59,11 +59,11 @@ def _joint(state: ModelState, seen: World) -> Tensor:
         torch.stack([terms[mechanism] for mechanism in member.values()]).sum(0)
         for member in state.members
     ]
-    gain = sum(_of_hidden_causes(state, seen).values())
+    gain = sum(_of_confounders(state, seen).values())
     return (torch.stack(totals).logsumexp(0) + gain)[:, None] - math.log(len(totals))
 
 
-def _of_hidden_causes(state: ModelState, seen: World) -> dict[str, Tensor]:
+def _of_confounders(state: ModelState, seen: World) -> dict[str, Tensor]:
     if state.copula is None:
         return {}
     return state.copula.log_terms(state.members[0], seen, torch_generator(0, "log_prob"))

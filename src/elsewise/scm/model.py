@@ -15,14 +15,14 @@ from elsewise.data.large_arrays import allocate
 from elsewise.diagnostics import Diagnostics, UncertaintyWarning, recording, warn
 from elsewise.errors import InputError, check_known, listing, spelt_as_in
 from elsewise.extras import require
-from elsewise.graphs.hidden_causes import confounded_pairs
+from elsewise.graphs.bidirected import confounded_pairs
 from elsewise.io.graphs import GraphLike, as_graph
 from elsewise.io.model_file import Saved, write_saved
 from elsewise.mechanisms import Mechanism
 from elsewise.scm.densities import log_densities
 from elsewise.scm.engine.interventions import Do, Interventions
-from elsewise.scm.engine.query import Query, Scenario
 from elsewise.scm.engine.results import Collector, Counterfactuals, Samples
+from elsewise.scm.query import Query, Scenario
 from elsewise.scm.saving import state_to_saved
 from elsewise.scm.schema import Schema
 from elsewise.scm.state import ModelState

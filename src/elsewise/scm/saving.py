@@ -11,7 +11,7 @@ import torch
 from elsewise.data.kinds import Kind
 from elsewise.diagnostics import FileWarning, diagnostics_from_json, diagnostics_to_json, warn
 from elsewise.errors import InputError, check_known, listing
-from elsewise.graphs.hidden_causes import add_confounded, confounded_pairs
+from elsewise.graphs.bidirected import add_confounded, confounded_pairs
 from elsewise.io.model_file import Saved
 from elsewise.mechanisms.base import Mechanism, is_built_in
 from elsewise.mechanisms.fitting import built, make_ready

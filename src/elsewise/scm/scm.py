@@ -9,7 +9,7 @@ import networkx as nx
 from elsewise.data.dataset import Data, as_dataset
 from elsewise.data.kinds import Kind, Real
 from elsewise.errors import check_count
-from elsewise.graphs.hidden_causes import confounded_pairs
+from elsewise.graphs.bidirected import confounded_pairs
 from elsewise.graphs.order import causal_order
 from elsewise.graphs.text import graph_text
 from elsewise.io.graphs import GraphLike, as_graph

@@ -5,8 +5,8 @@ import numpy as np
 from elsewise.data.kinds import Counts, Image
 from elsewise.diagnostics import AssumptionWarning, warn
 from elsewise.errors import InputError, listing
-from elsewise.latent.experiments import Experiments
 from elsewise.latent.unmixing.encoder import MAX_LINEAR_DIMENSIONS, Encoder
+from elsewise.latent.unmixing.experiments import Experiments
 from elsewise.latent.unmixing.linear import linear_recovery
 from elsewise.latent.unmixing.neural import check_has_values, held_out_rows, neural_recovery
 from elsewise.latent.unmixing.projection import Projection

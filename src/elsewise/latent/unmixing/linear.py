@@ -18,7 +18,7 @@ from scipy import linalg
 
 from elsewise.diagnostics import AssumptionWarning, warn
 from elsewise.errors import listing
-from elsewise.latent.experiments import Experiments
+from elsewise.latent.unmixing.experiments import Experiments
 from elsewise.latent.unmixing.moments import centred_by_condition, without_error
 from elsewise.latent.unmixing.projection import Projection
 from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recovery

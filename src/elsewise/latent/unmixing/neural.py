@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from elsewise.data.kinds import Image, Kind, Vector
 from elsewise.data.rows import Rows
 from elsewise.errors import InputError
-from elsewise.latent.experiments import Experiments
 from elsewise.latent.unmixing.encoder import ENCODER_WIDTH, MAX_LINEAR_DIMENSIONS, Encoder
+from elsewise.latent.unmixing.experiments import Experiments
 from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recovery
 from elsewise.mechanisms.image.predictor import training_steps
 from elsewise.networks.encoders import ArrayEncoder, hidden_matrices

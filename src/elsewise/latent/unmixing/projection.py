@@ -8,8 +8,8 @@ from sklearn.decomposition import FactorAnalysis
 from sklearn.exceptions import ConvergenceWarning
 
 from elsewise.errors import InputError
-from elsewise.latent.experiments import Experiments, too_few_dimensions
 from elsewise.latent.unmixing.encoder import MAX_LINEAR_DIMENSIONS
+from elsewise.latent.unmixing.experiments import Experiments, too_few_dimensions
 from elsewise.stats.moments import noise_edge
 
 

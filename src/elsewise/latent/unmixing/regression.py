@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
-from elsewise.latent.experiments import Experiments
+from elsewise.latent.unmixing.experiments import Experiments
 from elsewise.latent.unmixing.recovery import POOR_QUALITY, Recovery, poor_recovery
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from elsewise.latent.experiments import Experiments
 from elsewise.latent.screening import escaped
 from elsewise.latent.unmixing.discriminant import Discriminants
+from elsewise.latent.unmixing.experiments import Experiments
 from elsewise.latent.unmixing.linear import alike_effects, linear_recovery, no_effect
 from elsewise.latent.unmixing.recovery import Recovery
 

@@ -16,7 +16,8 @@ from elsewise.errors import InputError, row_listing
 from elsewise.randomness import derived_seed, numpy_generator, torch_generator
 from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.imputation import complete
-from elsewise.scm.engine.worlds import Equations, Individuals, Noise, World, is_missing
+from elsewise.scm.engine.individuals import Individuals, Noise
+from elsewise.scm.engine.worlds import Equations, World, is_missing
 
 # A flow's noise is nine times the size of its image.
 ARRAY_VALUES_A_BATCH = 2**21

@@ -8,15 +8,12 @@ copula with the correlation matrix R. Beside independent noises, its density is
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Generator, Tensor
 
 from elsewise.mechanisms.base import Mechanism, drawing_from
-
-if TYPE_CHECKING:
-    from elsewise.scm.engine.worlds import World
+from elsewise.scm.engine.worlds import World
 
 _CANDIDATES = 24
 
@@ -50,7 +47,7 @@ class Copula:
         return total
 
     def recovered(
-        self, equations: Mapping[str, Mechanism], seen: "World", generator: Generator
+        self, equations: Mapping[str, Mechanism], seen: World, generator: Generator
     ) -> Iterator[Tensor]:
         """Draws of (rows, names), as if independent. NaN where a row does not tell of a noise."""
         count = len(next(iter(seen.is_set.values())))
@@ -69,7 +66,7 @@ class Copula:
                 return
 
     def noises(
-        self, equations: Mapping[str, Mechanism], seen: "World", generator: Generator
+        self, equations: Mapping[str, Mechanism], seen: World, generator: Generator
     ) -> dict[str, Tensor]:
         """One draw from their posterior. The Gumbel-max trick picks among recovered draws."""
         noises, best = None, torch.tensor(-torch.inf)
@@ -91,7 +88,7 @@ class Copula:
         return dict(zip(self.names, noises.T, strict=True))
 
     def log_terms(
-        self, equations: Mapping[str, Mechanism], seen: "World", generator: Generator
+        self, equations: Mapping[str, Mechanism], seen: World, generator: Generator
     ) -> dict[str, Tensor]:
         """What each variable's log density gains from the noises of those before it."""
         draws = torch.stack(list(self.recovered(equations, seen, generator)))

@@ -39,22 +39,22 @@ def complete(
     A missing value with no evidence below it stays NaN: its posterior is its prior.
     The effective sample size is infinite in a row that needed no sampling.
     """
-    hidden = _hidden(equations, observed)
+    unknown = _to_infer(equations, observed)
     count = len(next(iter(observed.is_set.values())))
     sizes = torch.full((count,), math.inf, dtype=torch.float64)
-    if not hidden and draws == 1:
+    if not unknown and draws == 1:
         return observed, sizes
     world = observed[torch.arange(count).repeat(draws)]
-    if not hidden:
+    if not unknown:
         return world, sizes
-    pattern = torch.stack(list(hidden.values()), 1)
+    pattern = torch.stack(list(unknown.values()), 1)
     todo = pattern.any(1).nonzero()[:, 0]
     # Rows that miss the same variables go together, which keeps each proposal small.
     todo = todo[pattern[todo].unique(dim=0, return_inverse=True)[1].argsort(stable=True)]
     particles = max(_MIN_PARTICLES, 4 * draws, 64 * int(pattern.sum(1).max()))
-    widest = max(observed.values[name][0].numel() for name in hidden)
+    widest = max(observed.values[name][0].numel() for name in unknown)
     for rows in todo.split(max(1, _PARTICLES_AT_ONCE // (particles * widest))):
-        masks = {name: mask[rows] for name, mask in hidden.items() if mask[rows].any()}
+        masks = {name: mask[rows] for name, mask in unknown.items() if mask[rows].any()}
         sampler = _Sampler(equations, observed[rows], masks, particles, generator, copula)
         values, weights = sampler.run()
         if (unexplained := ~weights.isfinite().all(1)).any():
@@ -67,7 +67,7 @@ def complete(
     return world, sizes
 
 
-def _hidden(equations: Equations, observed: World) -> dict[str, Tensor]:
+def _to_infer(equations: Equations, observed: World) -> dict[str, Tensor]:
     """For each variable, the rows where it is missing and something observed depends on it."""
     missing = {name: is_missing(value) for name, value in observed.values.items()}
     informs = {name: torch.zeros_like(mask) for name, mask in missing.items()}
@@ -82,20 +82,20 @@ class _Sampler:
         self,
         equations: Equations,
         observed: World,
-        hidden: dict[str, Tensor],
+        unknown: dict[str, Tensor],
         particles: int,
         generator: Generator,
         copula: Copula | None,
     ) -> None:
         self.equations, self.copula = equations, copula
         self.observed = observed
-        self.hidden = hidden
+        self.unknown = unknown
         self.particles = particles
         self.generator = generator
-        self.active = torch.stack(list(hidden.values()), 1).double()
+        self.active = torch.stack(list(unknown.values()), 1).double()
         self.likelihoods = {}
         for name, mechanism in equations.items():
-            masks = [hidden[parent] for parent in mechanism.parent_kinds if parent in hidden]
+            masks = [unknown[parent] for parent in mechanism.parent_kinds if parent in unknown]
             if masks:
                 value = observed.values[name]
                 is_evidence = (
@@ -178,8 +178,8 @@ class _Sampler:
                 return drawn[name][mask].flatten(0, 1)
             return self.observed.values[name][rows[mask]].repeat_interleave(self.particles, 0)
 
-        for position, (name, hidden) in enumerate(self.hidden.items()):
-            mechanism, mask = self.equations[name], hidden[rows]
+        for position, (name, unknown) in enumerate(self.unknown.items()):
+            mechanism, mask = self.equations[name], unknown[rows]
             value = spread(name, torch.ones_like(mask)).unflatten(0, (len(rows), -1))
             if mask.any():
                 parents = {parent: spread(parent, mask) for parent in mechanism.parent_kinds}
@@ -238,7 +238,7 @@ def _refusal(
         if len(rows) and sampler.is_fixed_by_parents(name, int(rows[0]), values):
             parents = sampler.equations[name].parent_kinds
             missing = [
-                one for one, mask in sampler.hidden.items() if one in parents and mask[rows].any()
+                one for one, mask in sampler.unknown.items() if one in parents and mask[rows].any()
             ]
             return InputError(
                 f"{name!r} is deterministic: its mechanism has no continuous noise, so only exact "
@@ -246,7 +246,7 @@ def _refusal(
                 f"and sampling cannot find those. Give the values, leave {name!r} out of those "
                 "rows, or add a little noise to its mechanism."
             )
-    missing = [name for name, mask in sampler.hidden.items() if mask[unexplained].any()]
+    missing = [name for name, mask in sampler.unknown.items() if mask[unexplained].any()]
     return InputError(
         f"No values of {listing(missing)} explain what is seen in rows "
         f"{listing(labels[unexplained.numpy()])}. Check those rows, or give the values."

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from elsewise.diagnostics import WeakEditWarning, warn
 from elsewise.mechanisms.image.achieved_edits import AchievedEdit
 from elsewise.mechanisms.image.base import ArrayMechanism
-from elsewise.scm.engine.worlds import Individuals, World
+from elsewise.scm.engine.individuals import Individuals
+from elsewise.scm.engine.worlds import World
 
 
 class WeakEdits:

@@ -41,7 +41,7 @@ def confounding(graph: nx.DiGraph) -> nx.Graph:
     return pairs
 
 
-def with_hidden_nodes(graph: nx.DiGraph) -> nx.DiGraph:
+def with_confounder_nodes(graph: nx.DiGraph) -> nx.DiGraph:
     """For separation tests: each hidden cause is a node, whose name is its pair."""
     twin = directed_part(graph)
     twin.add_edges_from((pair, name) for pair in confounded_pairs(graph) for name in pair)

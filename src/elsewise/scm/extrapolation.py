@@ -15,9 +15,10 @@ from elsewise.data.rows import Parents
 from elsewise.diagnostics import ExtrapolationWarning, OutOfRangeWarning, warn
 from elsewise.errors import row_listing
 from elsewise.mechanisms import Mechanism
+from elsewise.scm.engine.individuals import Individuals
 from elsewise.scm.engine.interventions import Interventions
 from elsewise.scm.engine.support import Support
-from elsewise.scm.engine.worlds import Individuals, World, is_missing
+from elsewise.scm.engine.worlds import World, is_missing
 from elsewise.scm.state import Family, ModelState
 
 # How often one variable may be warned of in rows like the training rows.

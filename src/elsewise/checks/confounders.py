@@ -10,11 +10,11 @@ from elsewise.checks.findings import FLAGGED, HIDDEN_CAUSE, Finding
 from elsewise.data.conditions import distinct_rows
 from elsewise.data.kinds import Kind
 from elsewise.discovery.refutation import ExperimentalEvidence
-from elsewise.graphs.hidden_causes import confounding
+from elsewise.graphs.bidirected import confounding
 from elsewise.scm.engine.worlds import World
 
 
-def hidden_cause_findings(
+def confounder_findings(
     graph: nx.DiGraph, kinds: dict[str, Kind], seen: World
 ) -> Iterator[Finding]:
     names = [

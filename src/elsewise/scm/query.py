@@ -12,11 +12,12 @@ from elsewise.data.kinds import Kind
 from elsewise.diagnostics import ImputationWarning, warn
 from elsewise.errors import InputError, check_count, row_listing
 from elsewise.scm.engine.batch import Batch, array_values, batch_ranges, observed_world, spread_over
-from elsewise.scm.engine.extrapolation import Extrapolation
-from elsewise.scm.engine.identified import check_identified
+from elsewise.scm.engine.individuals import Individuals
 from elsewise.scm.engine.interventions import Interventions
 from elsewise.scm.engine.weak_edits import WeakEdits
-from elsewise.scm.engine.worlds import Edges, Equations, Individuals, World, causes_only
+from elsewise.scm.engine.worlds import Edges, Equations, World, causes_only
+from elsewise.scm.extrapolation import Extrapolation
+from elsewise.scm.identified import check_identified
 from elsewise.scm.state import ModelState
 
 MAX_ENTRIES = 10**9

@@ -8,12 +8,12 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
+from elsewise.checks.histograms import draw_histograms
 from elsewise.data.kinds import Kind, Volume
 from elsewise.display.graphs import LARGEST_DRAWN, draw_graph
-from elsewise.display.histograms import draw_histograms
 from elsewise.display.html import Displayable, Section, fragment_html
 from elsewise.display.images import draw_images
-from elsewise.display.page import write_page
+from elsewise.io.pages import write_page
 
 # By the value in a finding's `check` column.
 EXPLANATIONS = {
