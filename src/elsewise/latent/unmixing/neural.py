@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.decomposition import PCA
 from torch import Tensor, nn
 
 from elsewise.data.kinds import Image, Kind, Vector
@@ -233,5 +232,5 @@ def _components(x: np.ndarray) -> np.ndarray:
     """The matrix that takes x to the leading principal components of its correlations."""
     spread = np.where(np.ptp(x, axis=0) > 0, x.std(0), np.inf)
     standard = (x - x.mean(0)) / spread
-    pca = PCA(min(_MAX_COMPONENTS, *x.shape), random_state=0).fit(standard)
-    return pca.components_[pca.explained_variance_ratio_ > 1e-10].T / spread[:, None]
+    sizes, directions = np.linalg.eigh(standard.T @ standard / len(x))
+    return directions[:, sizes > 1e-10 * sizes[-1]][:, -_MAX_COMPONENTS:] / spread[:, None]
