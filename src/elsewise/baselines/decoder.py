@@ -115,9 +115,8 @@ def fit_decoder_bcd(
     shape = (len(problems), 1, *moments.cross.shape[2:])
     start = torch.randn(shape, generator=generator, dtype=torch.float32)
     decoder = torch.nn.Parameter(start / len(names) ** 0.5)
-    rates = dict[Tensor, float].fromkeys(
-        [*posterior.parameters(), decoder], settings[0].learning_rate
-    )
+    parameters: list[Tensor] = [*posterior.parameters(), decoder]
+    rates = dict.fromkeys(parameters, settings[0].learning_rate)
 
     def loss() -> Tensor:
         draws = posterior(1)

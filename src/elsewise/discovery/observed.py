@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from elsewise.data.dataset import Data, Dataset, as_dataset
 from elsewise.diagnostics import AssumptionWarning, DataWarning, OptionWarning, recording, warn
@@ -17,11 +15,10 @@ from elsewise.discovery.contradictions import SURE, warn_of_failed_experiments, 
 from elsewise.discovery.design import INTERVENTIONS
 from elsewise.discovery.directions import BASES, direction_bases
 from elsewise.discovery.genes import chosen_genes
-from elsewise.discovery.posterior import GraphPosterior
+from elsewise.discovery.posterior import Findings, GraphPosterior
 from elsewise.discovery.refutation import ExperimentalEvidence
 from elsewise.discovery.samplers.sampling import (
     MAX_VARIABLES,
-    Graphs,
     sample_graphs,
     warn_of_limits,
 )
@@ -35,7 +32,7 @@ from elsewise.discovery.score_choice import (
 from elsewise.discovery.scores import building
 from elsewise.discovery.scores.groups import target_probabilities, with_rates
 from elsewise.discovery.scores.scorer import Scorer
-from elsewise.discovery.weights import Weights, posterior_weights, thresholded
+from elsewise.discovery.weights import posterior_weights, thresholded
 from elsewise.errors import InputError, check_known, listing
 from elsewise.randomness import numpy_generator
 
@@ -121,28 +118,7 @@ def discover(
             )
             found = _examined(choice, averaged, constraints, generator)
         warn_of_limits(found.graphs, columns.names)
-    return GraphPosterior(
-        columns.names,
-        found.graphs,
-        found.weights,
-        found.score,
-        found.linear,
-        names,
-        tuple(diagnostics),
-        found.bases,
-        found.targets,
-        found.power,
-    )
-
-
-class _Found(NamedTuple):
-    graphs: Graphs
-    weights: Weights
-    score: str
-    linear: list[str]
-    bases: np.ndarray
-    targets: pd.DataFrame
-    power: float = 1.0
+    return GraphPosterior(found, names, tuple(diagnostics))
 
 
 def _without_refuted_edges(
@@ -205,7 +181,7 @@ def _without_refuted_edges(
 
 def _examined(
     choice: Choice, averaged: Averaged, constraints: Constraints, generator: np.random.Generator
-) -> _Found:
+) -> Findings:
     """With the weights, the targets and the bases of directions. It warns of doubtful edges."""
     columns, design, graphs = choice.columns, choice.columns.design, averaged.graphs
     score = building.tempered(choice.score, averaged.power)
@@ -236,7 +212,8 @@ def _examined(
     if averaged.misfit:
         is_suspect |= np.isin(bases, [BASES.index("changes"), BASES.index("experiment")])
     warn_of_flips(choice, graphs.best, is_sure & is_suspect, averaged.power)
-    return _Found(
+    return Findings(
+        columns.names,
         graphs,
         posterior_weights([choice.score], graphs.samples, graphs.best, choice.units, generator),
         score_name(choice.score),
@@ -249,7 +226,7 @@ def _examined(
 
 def _by_plain_lines(
     columns: Columns, constraints: Constraints, method: str, equal_variances: bool, seed: int
-) -> _Found:
+) -> Findings:
     """BCD Nets, or equal variances. Both take every experiment as hard and on target."""
     design, generator = columns.design, numpy_generator(seed)
     if method == "bcd-nets":
@@ -271,7 +248,9 @@ def _by_plain_lines(
     otherwise = "variances" if equal_variances else "none"
     bases = direction_bases(graphs, constraints, apart, apart, otherwise)
     targets = design.given.astype(float)
-    return _Found(graphs, weights, "linear", columns.names, bases, targets)
+    return Findings(
+        columns.names, graphs, weights, "linear", linear=columns.names, bases=bases, targets=targets
+    )
 
 
 def check_size(variables: int, method: str) -> None:

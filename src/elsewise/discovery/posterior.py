@@ -1,6 +1,7 @@
 """What discovery returns."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,25 @@ _MAX_SAMPLED_NODES = 5_000_000
 _MAX_FITTED_GRAPHS = 20_000
 
 
+@dataclass
+class Findings:
+    """What a method of discovery found. Its matrices follow `order`, the sorted names.
+
+    Attributes:
+        linear: The variables that it took to depend on their parents by straight lines.
+        bases: What each edge's direction rests on, as a position in `BASES`.
+    """
+
+    order: list[str]
+    graphs: Graphs
+    weights: Weights
+    score: str
+    linear: list[str]
+    bases: np.ndarray | None = None
+    targets: pd.DataFrame | None = None
+    power: float = 1.0
+
+
 class GraphPosterior:
     """A probability distribution over acyclic graphs of named variables.
 
@@ -51,29 +71,15 @@ class GraphPosterior:
     (['age', 'dose'], 'exact', 'linear', ())
     """
 
-    def __init__(
-        self,
-        order: Sequence[str],
-        graphs: Graphs,
-        weights: Weights,
-        score: str,
-        linear: Sequence[str],
-        names: Sequence[str],
-        diagnostics: Diagnostics = (),
-        bases: np.ndarray | None = None,
-        targets: pd.DataFrame | None = None,
-        power: float = 1.0,
-    ) -> None:
-        # The matrices follow `order`, which is sorted; `names` is how the user listed them.
-        self._order = list(order)
-        self._graphs = graphs
-        self._weights = weights
-        self._linear = list(linear)
-        self.names, self.score = list(names), score
-        self.method, self.chain_disagreement = graphs.method, graphs.disagreement
-        self.diagnostics, self.power = diagnostics, power
-        self._bases = np.zeros(graphs.best.shape, np.uint8) if bases is None else bases
-        self._targets = targets
+    def __init__(self, found: Findings, names: Sequence[str], diagnostics: Diagnostics) -> None:
+        self._order, self._graphs, self._weights = found.order, found.graphs, found.weights
+        self._linear, self._targets = found.linear, found.targets
+        self._bases = (
+            np.zeros(self._graphs.best.shape, np.uint8) if found.bases is None else found.bases
+        )
+        self.names, self.score, self.power = list(names), found.score, found.power
+        self.method, self.chain_disagreement = found.graphs.method, found.graphs.disagreement
+        self.diagnostics = diagnostics
 
     def edge_probabilities(self) -> pd.DataFrame:
         """The probability of each edge.
@@ -392,7 +398,7 @@ class GraphPosterior:
         return cls(*cls._parts(saved))
 
     @staticmethod
-    def _parts(saved: Saved) -> tuple[Any, ...]:
+    def _parts(saved: Saved) -> tuple[Findings, list[str], Diagnostics]:
         """The constructor's arguments."""
         about, arrays = saved.description, saved.arrays
         samples = np.unpackbits(arrays["samples"], axis=2, count=len(about["order"])).astype(bool)
@@ -403,12 +409,16 @@ class GraphPosterior:
             about["method"],
             about["chain_disagreement"],
         )
-        weights = Weights(arrays["weight_draws"], arrays["best_weights"])
-        diagnostics = diagnostics_from_json(about.get("diagnostics", ()))
-        order, names = about["order"], about["names"]
-        targets = None
+        found = Findings(
+            about["order"],
+            graphs,
+            Weights(arrays["weight_draws"], arrays["best_weights"]),
+            about["score"],
+            about["linear"],
+            bases=arrays.get("bases"),
+            power=about.get("power", 1.0),
+        )
         if conditions := about.get("conditions"):
             labels = pd.Index(conditions["labels"], name=conditions["name"])
-            targets = pd.DataFrame(arrays["targets"], labels, order)
-        later = diagnostics, arrays.get("bases"), targets, about.get("power", 1.0)
-        return order, graphs, weights, about["score"], about["linear"], names, *later
+            found.targets = pd.DataFrame(arrays["targets"], labels, found.order)
+        return found, about["names"], diagnostics_from_json(about.get("diagnostics", ()))

@@ -15,6 +15,7 @@ from elsewise.data.kinds import Counts, Image
 from elsewise.diagnostics import IdentificationWarning, recording, warn
 from elsewise.discovery.design import INTERVENTIONS
 from elsewise.discovery.observed import check_size
+from elsewise.discovery.posterior import Findings
 from elsewise.discovery.score_choice import MAX_NONLINEAR_VARIABLES, SCORES
 from elsewise.discovery.weights import thresholded
 from elsewise.errors import InputError, check_known, listing
@@ -134,26 +135,16 @@ def discover_latent(
             # The caller may change x before the model is first asked for.
             experiments = replace(experiments, x=experiments.x.copy(), sensors=np.empty(0))
         seconds = budget.time_limit_left()
+        linear = names if structure.score == "linear" else []
         posterior = LatentPosterior(
-            names,
-            structure.graphs,
-            structure.weights,
-            structure.score,
-            names if structure.score == "linear" else [],
+            Findings(names, structure.graphs, structure.weights, structure.score, linear),
             experiments.given_order,
+            diagnostics=(),
             latent=latent,
             quality=recovery.quality,
             obstacles={names[node]: reason for node, reason in recovery.obstacles.items()},
             make_model=partial(
-                _fit_model,
-                experiments,
-                z,
-                structure,
-                latent,
-                recovery,
-                seed,
-                seconds,
-                workers,
+                _fit_model, experiments, z, structure, latent, recovery, seed, seconds, workers
             ),
         )
         if fits_now:

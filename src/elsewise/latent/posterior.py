@@ -1,6 +1,6 @@
 """What latent discovery returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,8 @@ import pandas as pd
 import torch
 
 from elsewise.data.dataset import Dataset
-from elsewise.discovery.posterior import GraphPosterior
+from elsewise.diagnostics import Diagnostics
+from elsewise.discovery.posterior import Findings, GraphPosterior
 from elsewise.io.model_file import Saved
 from elsewise.latent.model import LatentModel, LatentVariables
 from elsewise.latent.unmixing.experiments import observations
@@ -39,13 +40,16 @@ class LatentPosterior(GraphPosterior):
 
     def __init__(
         self,
-        *parts: Any,
+        found: Findings,
+        names: Sequence[str],
+        diagnostics: Diagnostics,
+        *,
         latent: LatentVariables,
         quality: np.ndarray,
         obstacles: dict[str, str],
         make_model: Callable[[], LatentModel],
     ) -> None:
-        super().__init__(*parts)
+        super().__init__(found, names, diagnostics)
         self._latent, self._make_model, self._obstacles = latent, make_model, obstacles
         self.mixing = "linear" if latent.encoder.network is None else "neural"
         self.identified = latent.identified[self.names]

@@ -71,7 +71,7 @@ class Discrete(CorrectedMechanism):
     def assess(self, rows: Rows, multipliers: Tensor) -> Assessment | None:
         if self.features.embedded:
             return None
-        fit, layers = self._fit(rows), {}
+        fit, layers = self._fit(rows), dict[Tensor, Tensor]()
         if self.network is not None and self.is_corrected:
             inputs = self.network[:-1](self.features(rows.parents, len(rows)))
             layers[self.network.get_parameter(f"{len(self.network) - 1}.weight")] = inputs
