@@ -9,6 +9,8 @@ import elsewise as ew
 from elsewise.diagnostics import KindWarning
 from elsewise.mechanisms import Rows
 
+pytestmark = pytest.mark.filterwarnings("ignore::elsewise.ElsewiseWarning")
+
 
 @pytest.fixture(scope="module")
 def weather():

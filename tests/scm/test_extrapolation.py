@@ -127,3 +127,9 @@ def test_attribution_warns_of_a_far_root_cause_and_not_of_ordinary_rows(chain):
     answer = ew.attribute(chain, rows, "y", draws=1)
     assert {one.rows for one in extrapolations(answer)} == {(3,)}
     assert answer.table.loc[(3, "x"), "estimate"] == pytest.approx(rows.loc[3, "x"], rel=0.1)
+
+
+def test_one_wild_setting_among_many_is_named(chain):
+    rows = chain_frame(1000, seed=1)
+    found = extrapolations(chain.counterfactual(rows, {"x": np.where(rows.index == 7, 25.0, 0)}))
+    assert type(found[0]) is OutOfRangeWarning and {one.rows for one in found} == {(7,)}

@@ -60,7 +60,7 @@ class DecoderBCD:
 
 
 class Problem(Protocol):
-    """Observations, and the experiments behind them, as `latent.experiments` describes them."""
+    """Observations, and the experiments behind them, as `Experiments` describes them."""
 
     x: np.ndarray
     names: list[str]

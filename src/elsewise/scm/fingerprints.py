@@ -67,7 +67,8 @@ def _codes(cases: Cases, with_labels: bool) -> pd.DataFrame:
         for name, kind in sorted(cases.kinds.items())
         if name in cases and not kind.is_array and (with_labels or not kind.has_labels)
     }
-    return pd.DataFrame(codes, dtype=np.float32)
+    with np.errstate(over="ignore"):
+        return pd.DataFrame(codes, dtype=np.float32)
 
 
 def _bits_to_write(column: np.ndarray) -> float:

@@ -86,7 +86,7 @@ class Support:
         held_out, rest = x.tensor_split([min(_ROWS, len(x) // 3)])
         outside = 0
         if len(held_out):
-            outside = int(cls._uncalibrated(rest, levels, seed).locate(held_out)[1].sum())
+            outside = int((cls._uncalibrated(rest, levels, seed).distances(held_out) > 1).sum())
         support.outside_rate = torch.tensor([(outside + 1) / (len(held_out) + 1)])
         return support
 
@@ -116,28 +116,24 @@ class Support:
             )
         return support
 
-    def locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's distance by its quantities, and whether those or its labels put it outside."""
+    def distances(self, x: Tensor) -> Tensor:
+        """Each row's. It is infinite at a level that no training row had."""
         quantities = x[:, self.level_counts[:, 0] < 0] if self.level_counts.numel() else x
         distances = torch.zeros(len(x), dtype=torch.float64)
         if self.ranges.numel():
             distances = _range_distances(quantities, self.ranges)
         if self.maps.numel():
             distances = distances.maximum(self._ellipsoid_distances(quantities))
-        is_outside = distances > 1
-        if self.gaps.numel():
-            is_outside |= self._is_in_a_gap(x)
-        if self.level_ranges.numel():
-            is_outside |= self._is_unlike_its_levels(x, quantities)
-        return distances, is_outside
+        # Values that are each common, but never came together, are only just outside.
+        is_apart = self._is_in_a_gap(x) | self._is_unlike_its_levels(x, quantities)
+        distances = distances.maximum(is_apart.double() * math.nextafter(1, 2))
+        return distances.masked_fill(self._is_unseen(x).any(1), math.inf)
 
-    def has_unseen_level(self, x: Tensor) -> Tensor:
-        """For each cell of `x`, whether it is a level that no training row had."""
-        is_unseen = torch.zeros_like(x, dtype=torch.bool)
-        for column, counts in enumerate(self.level_counts):
-            if counts[0] >= 0:
-                is_unseen[:, column] = counts[x[:, column].long()] == 0
-        return is_unseen
+    def unseen_levels(self, x: Tensor) -> list[tuple[int, int]]:
+        """Each column and level of `x` that no training row had."""
+        rows, columns = self._is_unseen(x).nonzero().T
+        pairs = torch.stack([columns, x[rows, columns].long()], 1).unique(dim=0)
+        return [(column, level) for column, level in pairs.tolist()]
 
     def range_of(self, column: int) -> tuple[float, float] | None:
         """The lowest and highest training value of a quantity, if the file says."""
@@ -163,9 +159,18 @@ class Support:
         ]
         return torch.cat(squares).sqrt().double()
 
+    def _is_unseen(self, x: Tensor) -> Tensor:
+        is_unseen = torch.zeros_like(x, dtype=torch.bool)
+        for column, counts in enumerate(self.level_counts):
+            if counts[0] >= 0:
+                is_unseen[:, column] = counts[x[:, column].long()] == 0
+        return is_unseen
+
     def _is_in_a_gap(self, x: Tensor) -> Tensor:
-        width, pairs = self.level_counts.shape[1], self.gaps[:, [0, 2]]
         is_in_gap = torch.zeros(len(x), dtype=torch.bool)
+        if not self.gaps.numel():
+            return is_in_gap
+        width, pairs = self.level_counts.shape[1], self.gaps[:, [0, 2]]
         for pair in pairs.unique(dim=0):
             gaps, codes = self.gaps[(pairs == pair).all(1)], x[:, pair].long()
             is_in_gap |= torch.isin(
@@ -175,9 +180,11 @@ class Support:
 
     def _is_unlike_its_levels(self, x: Tensor, quantities: Tensor) -> Tensor:
         """Such as a young patient under a treatment that only the old were given."""
+        is_unlike = torch.zeros(len(x), dtype=torch.bool)
+        if not self.level_ranges.numel():
+            return is_unlike
         places = torch.full_like(self.level_counts, -1)
         places[tuple(self.common_levels.T)] = torch.arange(len(self.common_levels))
-        is_unlike = torch.zeros(len(x), dtype=torch.bool)
         for column in self.common_levels[:, 0].unique():
             place = places[column, x[:, column].long()]
             is_unlike |= (place >= 0) & (_range_distances(quantities, self.level_ranges[place]) > 1)
