@@ -27,7 +27,8 @@ def attempt(family, seed, wanted=(), time_limit=None):
     except ew.InputError as error:
         scores = {"refused": str(error)}
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
+        frames = traceback.extract_tb(error.__traceback__)
+        place = [frame for frame in frames if "site-packages" not in frame.filename][-1]
         scores = {"crashed": f"{error!r} at {Path(place.filename).name}:{place.lineno}"}
     seconds = time.process_time() - started
     return {"seed": seed, "traits": sorted(problem.traits), "seconds": seconds} | scores
@@ -66,7 +67,9 @@ def report(family, results, worst=5):
     for result in sorted(answered, key=lambda own: -np.nan_to_num(own["badness"], nan=np.inf))[
         :worst
     ]:
-        numbers = (f"{name} {value:.3g}" for name, value in list(result.items())[3:])
+        numbers = (
+            f"{name} {value:.3g}" for name, value in list(result.items())[3:] if np.isscalar(value)
+        )
         print(f"- {result['seed']}: {', '.join(numbers)}\n  ({', '.join(result['traits'])})")
     for result in results:
         for failure in {"refused", "crashed"} & set(result):

@@ -32,11 +32,17 @@ def auroc(probabilities: ArrayLike, truth: ArrayLike, *, skeleton: bool = False)
     return float(stats.mannwhitneyu(present, absent).statistic / present.size / absent.size)
 
 
+def calibration_gaps(probabilities: ArrayLike, outcomes: ArrayLike, bins: int = 10) -> np.ndarray:
+    """In each bin of probability, the events expected less those seen. Problems' gaps add up."""
+    stated = np.ravel(probabilities)
+    places = np.minimum(stated * bins, bins - 1).astype(int)
+    return np.bincount(places, stated - np.ravel(outcomes), bins)
+
+
 def calibration_error(probabilities: ArrayLike, outcomes: ArrayLike, bins: int = 10) -> float:
     """The expected gap between stated probability and observed frequency."""
-    stated = np.ravel(probabilities)
-    gaps = np.bincount(np.minimum(stated * bins, bins - 1).astype(int), stated - np.ravel(outcomes))
-    return float(np.abs(gaps).sum() / stated.size)
+    gaps = calibration_gaps(probabilities, outcomes, bins)
+    return float(np.abs(gaps).sum() / np.size(probabilities))
 
 
 def weight_mse(weights: np.ndarray, truth: np.ndarray) -> float:

@@ -16,7 +16,7 @@ from problems.forms import (
     signed,
     with_hidden_causes,
 )
-from problems.graph_scores import calibration_error, shd, sure_edges, sure_figures
+from problems.graph_scores import calibration_gaps, shd, sure_edges, sure_figures
 from problems.layout import ROW_ORDERS, UNITS, row_order, units
 from problems.traits import Menu, Traits, size, which
 
@@ -229,7 +229,8 @@ def score(problem: DiscoveryProblem, time_limit: float | None = None) -> dict[st
     pairs = ~np.eye(len(names), dtype=bool)
     scores = sure_edges(stated, truth, links=problem.edges)
     return scores | {
-        "calibration error": calibration_error(stated[pairs], truth[pairs]),
+        "pairs": pairs.sum(),
+        "gaps": calibration_gaps(stated[pairs], truth[pairs]).round(3).tolist(),
         "SHD": shd(best, truth),
         "SHD of PC": shd(_pc(problem), truth) if len(names) <= _MAX_PC_VARIABLES else np.nan,
         "SHD of empty": truth.sum(),
@@ -252,5 +253,7 @@ def _pc(problem: DiscoveryProblem) -> np.ndarray:
 
 
 def figures(scores: pd.DataFrame) -> dict[str, float]:
-    means = scores[["calibration error", "SHD", "SHD of PC", "SHD of empty"]].mean()
-    return sure_figures(scores) | dict(means)
+    gaps = np.abs(np.sum(list(scores["gaps"].dropna()), 0)).sum()
+    means = scores[["SHD", "SHD of PC", "SHD of empty"]].mean()
+    error = gaps / scores["pairs"].sum(min_count=1)
+    return sure_figures(scores) | {"calibration error": error} | dict(means)

@@ -115,7 +115,7 @@ def draw(seed: int, wanted: Iterable[str] = ()) -> ConfoundedProblem:
     return ConfoundedProblem(
         traits,
         frame.assign(group=groups[order]) if "groups" in traits else frame,
-        "; ".join(statements),
+        "; ".join(dict.fromkeys(statements)),
         {name: "ordinal" for name, own in zip(names, levels, strict=False) if own},
         {"groups": "group"} if "groups" in traits else {},
         names[t],
@@ -154,10 +154,10 @@ def score(problem: ConfoundedProblem, time_limit: float | None = None) -> dict[s
         data = ew.Dataset(problem.frame, kinds=problem.kinds)
         model = ew.SCM(problem.graph).fit(data, time_limit=time_limit, **problem.options)
         answer = ew.effect(model, data, y, {t: treated}, {t: control})
-    except ew.InputError:
-        if is_known:
-            raise
-        return scores | {"wrongly answered": 0, "badness": 0}
+    except ew.InputError as error:
+        return scores | (
+            {"refused": str(error)} if is_known else {"wrongly answered": 0, "badness": 0}
+        )
     if not is_known:
         return scores | {"wrongly answered": 1, "badness": np.inf}
     edges = [own.split(" -> ") for own in problem.graph.split("; ") if " -> " in own]
