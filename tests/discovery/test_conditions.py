@@ -32,8 +32,7 @@ def test_the_graph_and_the_targets_are_found(method, options):
     found = ew.discover(data, method=method)
     sure = found.edges().query("probability > 0.95")
     assert set(zip(sure["cause"], sure["effect"], strict=True)) <= set(truth.graph.edges)
-    # Batches hide the shifts, so a direction may stay open there.
-    assert nx.utils.edges_equal(found.best().edges, truth.graph.edges)
+    assert set(found.best().edges) == set(truth.graph.edges)
     if "batch_offsets" not in options:
         assert len(sure) == truth.graph.number_of_edges()
         np.testing.assert_array_equal(found.targets() > 0.5, np.eye(7, 6, -1))

@@ -61,6 +61,7 @@ def test_a_screen_names_idle_targets_and_those_that_look_alike(screen, tmp_path)
     assert list(reasons.index[found.identified]) == ["z0", "z1", "z2"]
     actual = found.encode(cells).corrwith(problem.z).abs()[["z0", "z1", "z2"]]
     np.testing.assert_allclose(found.recovery[:3], actual, atol=0.12)
+    assert actual.mean() > 0.75
     shuffled = targets.sample(frac=1, random_state=0, ignore_index=True)
     assert not ew.discover_latent(cells, intervened=shuffled).identified.any()
 
@@ -72,9 +73,9 @@ def test_sensor_noise_neither_shrinks_an_effect_nor_looks_like_a_curve():
     problem = LatentProblem.of(chain, settings, lambda z: z @ mixing, 1.0, rng)
     found = discover(problem, values=problem.values)
     cases = ew.Dataset(arrays={"x": problem.x[:50]})
-    answer = ew.effect(found.model, cases, "z1", {"z0": 1}, {"z0": 0}).table.loc["all"]
+    answer = ew.effect(found.model, cases, "z1", {"z0": 1}, {"z0": 0}, level=0.99).table.loc["all"]
     assert (found.score, found.mixing) == ("linear", "linear")
-    assert abs(answer["estimate"] - 1) < 3 * answer["standard_error"] < 0.15
+    assert 0.85 < answer["low"] < 1 < answer["high"] < 1.15
 
 
 def test_a_line_is_used_where_a_network_would_have_to_extrapolate():

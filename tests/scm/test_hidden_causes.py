@@ -136,10 +136,12 @@ def test_samples_densities_and_missing_values_follow_the_joint_normal(linear, tm
 @pytest.mark.parametrize("is_binary", [False, True])
 def test_curved_effects_are_recovered_by_the_defaults(route, is_binary):
     study = ConfoundedStudy(route, True, is_binary)
-    frame = study.sample(3000, 1)
+    # At 3,000 rows, the standard error of an instrument for a dose is itself 10% of the effect.
+    frame = study.sample(12_000 if route == "instrument" and not is_binary else 3000, 1)
     frame["t"] = frame["t"].astype(bool) if is_binary else frame["t"]
     answer = ew.effect(ew.SCM(study.graph).fit(frame), frame, *ARMS).table.loc["all"]
     assert abs(answer["estimate"] - study.effect()) < 3 * answer["standard_error"] < 0.5
+    assert answer["estimate"] == pytest.approx(study.effect(), rel=0.1)
 
 
 def test_a_yes_or_no_outcome():
