@@ -1,9 +1,10 @@
-"""The manual's code runs as printed, on small data and with a few training steps."""
+"""The manual's code runs, with a few training steps, and prints what the manual shows."""
 
 import contextlib
+import importlib
 import inspect
+import math
 import re
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -30,10 +31,57 @@ def commands(page):
 
 
 @pytest.fixture(scope="module")
-def example_files(tmp_path_factory):
-    with contextlib.chdir(folder := tmp_path_factory.mktemp("examples")):
-        runpy.run_path(ROOT / "examples/make_data.py")["main"](130)
-    return folder
+def examples():
+    """The manual's own programs, which write its files and run its blocks."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "examples")
+        return importlib.import_module("make_data"), importlib.import_module("refresh_docs")
+
+
+@pytest.fixture(scope="module")
+def example_files(examples, tmp_path_factory):
+    """A folder of small files, and one with the manual's own tables and no images."""
+    with contextlib.chdir(small := tmp_path_factory.mktemp("small")):
+        examples[0].main(130)
+    with (
+        contextlib.chdir(full := tmp_path_factory.mktemp("full")),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(examples[0], "write_scans", lambda rows, folder: None)
+        examples[0].main()
+    return small, full
+
+
+def reads_the_same(printed, shown):
+    """The same words, and numbers that differ by no more than another processor makes them.
+
+    A whole number is a count or a label unless it is large. A decimal may differ by 3%, by 0.01,
+    or by one in its last place.
+    """
+    ours, theirs = (re.split(r"(-?\b\d+(?:\.\d+)?(?:e[-+]\d+)?)", own) for own in (printed, shown))
+    if [own.split() for own in ours[::2]] != [own.split() for own in theirs[::2]]:
+        return False
+    for first, second in zip(ours[1::2], theirs[1::2], strict=True):
+        places = max(len(own.partition(".")[2]) for own in (first, second))
+        slack = max(0.01, 10.0**-places) if places or "e" in second else 0
+        if not math.isclose(float(first), float(second), rel_tol=0.03, abs_tol=1.01 * slack):
+            return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("printed", "is_same"),
+    [
+        ("all  -1.99 0.001  2 rows", True),
+        ("all -2.2 0.0 2 rows", False),
+        ("all 1.98 0.0 2 rows", False),
+        ("all -1.98 0.0 3 rows", False),
+        ("all -1.98 NaN 2 rows", False),
+        ("all -1.98 0.0 2 cases", False),
+    ],
+)
+def test_output_may_differ_in_its_last_digits_only(printed, is_same):
+    assert reads_the_same(printed, "all -1.98 -0.00 2 rows") == is_same
 
 
 @pytest.mark.parametrize(
@@ -41,11 +89,24 @@ def example_files(tmp_path_factory):
     [page for page in PAGES if blocks(page, "python") or commands(page)],
     ids=lambda page: page.name,
 )
-def test_the_code_of_a_page_runs(page, run, monkeypatch, example_files):
+def test_a_page_runs_and_prints_what_it_shows(page, run, monkeypatch, examples, example_files):
     monkeypatch.setattr(TrainingLoop, "_has_stalled", lambda loop: loop.step >= 2)
     monkeypatch.setattr("elsewise.mechanisms.image.distillation._MAX_EXAMPLE_VALUES", 2**15)
-    shutil.copytree(example_files, ".", dirs_exist_ok=True)
-    exec(compile("".join(blocks(page, "python")), page.name, "exec"), {})
+    runner, names = examples[1], {}
+    found = list(runner.BLOCK.finditer(page.read_text()))
+    # What a network learns from images in a limited time depends on the machine.
+    is_compared = (
+        any(block["output"] for block in found) and 'read("scans")' not in page.read_text()
+    )
+    shutil.copytree(example_files[is_compared], ".", dirs_exist_ok=True)
+    for block in found:
+        printed = runner.printed_by(compile(block["code"], page.name, "exec"), names)
+        if is_compared and block["output"] is not None:
+            assert reads_the_same(printed, block["output"]), (
+                f"{page.name} shows\n{block['output']}but its code prints\n{printed}"
+                "If that is right, run examples/refresh_docs.py on the page."
+            )
+    shutil.copytree(example_files[0], ".", dirs_exist_ok=True)
     for command in commands(page):
         code, _, errors = run(*shlex.split(command, comments=True))
         assert code == 0, errors
