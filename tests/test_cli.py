@@ -11,7 +11,7 @@ from helpers import bars, chain_frame, mixed_frame
 
 import elsewise as ew
 from elsewise.io.experiment_files import read_experiments
-from elsewise.io.writers import write_dataset
+from elsewise.io.writers import write
 from elsewise.simulate.latent import decoder_bcd_problem
 
 
@@ -56,7 +56,7 @@ def test_whatif_takes_labels_and_draws(run, mixed_model):
 def test_whatif_writes_images_that_read_opens(run, bars_model, tmp_path):
     bars_model.save("model")
     seen = bars(3)[0]
-    write_dataset(seen, tmp_path / "seen")
+    write(seen, tmp_path / "seen")
     assert run("whatif", "model", "seen", "--do", "height=4", "--out", "taller")[0] == 0
     assert np.array_equal(
         ew.read("taller")["image"], bars_model.counterfactual(seen, {"height": 4})["image"]
@@ -143,7 +143,7 @@ def test_discover_latent_then_whatif(run, tmp_path, form):
             notes=[{}],
         )
     else:
-        write_dataset(
+        write(
             ew.Dataset(problem.values, arrays={"image": problem.x.reshape(-1, 2, 5)}),
             tmp_path / "data",
         )
@@ -185,7 +185,7 @@ def test_a_file_of_experiments_refuses_what_it_cannot_act_on(run, option, messag
 
 def test_experiments_take_their_targets_and_missing_values_from_the_options(tmp_path):
     frame = pd.DataFrame({"a": [1.5, 2.5, -999], "target": ["", "a", "a"]})
-    write_dataset(ew.Dataset(frame, arrays={"image": np.ones((3, 4, 4))}), tmp_path / "folder")
+    write(ew.Dataset(frame, arrays={"image": np.ones((3, 4, 4))}), tmp_path / "folder")
     was_set = [[False], [True], [True]]
     np.savez(
         tmp_path / "a.npz", x=np.ones((3, 2)), names=["a"], intervened=was_set, values=frame[["a"]]
@@ -264,7 +264,7 @@ def test_a_result_never_replaces_another_type_of_file_or_part_of_its_input(
     run, tmp_path, bars_model
 ):
     bars_model.save("model")
-    write_dataset(bars(10)[0], tmp_path / "scans")
+    write(bars(10)[0], tmp_path / "scans")
     (tmp_path / "notes.csv").write_text("keep,me\n")
     for command in (
         "fit scans --graph height --out notes.csv",

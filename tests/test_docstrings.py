@@ -15,7 +15,7 @@ PROTOCOLS += [ew.mechanisms.ParentFeatures]
 
 # Users are given these, and never make one.
 RETURNED = [ew.Answer, ew.Effect, ew.Sensitivity, ew.Identification, ew.Report, ew.StepsTaken]
-RETURNED += [ew.Samples, ew.Counterfactuals, ew.CausalModel, ew.LatentPosterior]
+RETURNED += [ew.Samples, ew.Counterfactuals, ew.CausalModel, ew.LatentPosterior, ew.Audit]
 
 EXPORTS = [
     exported
@@ -47,13 +47,15 @@ def arguments(found):
     return [name for name in names if name != "self"]
 
 
-RESULTS = members(ew.SCM, ew.Dataset, ew.LatentPosterior, ew.Answer, ew.Report)
+RESULTS = members(ew.SCM, ew.Dataset, ew.LatentPosterior, ew.Audit, ew.Report)
 
 
 @pytest.mark.parametrize("found", EXPORTS + functions(RESULTS), ids=lambda one: one.__qualname__)
 def test_help_explains_each_argument_and_the_result_with_an_example(found):
     text = found.__doc__ or ""
     assert ">>>" in text
+    if inspect.isclass(found) and issubclass(found, ew.mechanisms.Kind):
+        text += ew.mechanisms.Kind.__doc__  # For the fields that every kind has.
     # Users are given a posterior, and never make one.
     if found is not ew.GraphPosterior:
         assert not [name for name in arguments(found) if not re.search(rf"\n +{name}: ", text)]

@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from elsewise.baselines.decoder import DecoderBCD as DecoderBCD
     from elsewise.checks.report import Report as Report
     from elsewise.checks.report import check as check
+    from elsewise.data.concatenation import concat as concat
     from elsewise.data.dataset import Dataset as Dataset
+    from elsewise.data.kinds import Angle as Angle
+    from elsewise.data.kinds import Mask as Mask
     from elsewise.data.kinds import Ordinal as Ordinal
     from elsewise.diagnostics import ElsewiseWarning as ElsewiseWarning
     from elsewise.discovery.observed import discover as discover
@@ -21,11 +24,14 @@ if TYPE_CHECKING:
     from elsewise.io.graphs import read_graph as read_graph
     from elsewise.io.graphs import write_graph as write_graph
     from elsewise.io.readers import read as read
+    from elsewise.io.writers import write as write
     from elsewise.latent.discover import discover_latent as discover_latent
     from elsewise.latent.posterior import LatentPosterior as LatentPosterior
     from elsewise.loading import load as load
     from elsewise.queries.answers import Answer as Answer
     from elsewise.queries.attribution import attribute as attribute
+    from elsewise.queries.audits import Audit as Audit
+    from elsewise.queries.audits import audit as audit
     from elsewise.queries.average_effect import Effect as Effect
     from elsewise.queries.average_effect import effect as effect
     from elsewise.queries.causation import probabilities_of_causation as probabilities_of_causation
@@ -53,9 +59,14 @@ _HOMES = {
     "ElsewiseWarning": "diagnostics",
     "InputError": "errors",
     "Ordinal": "data.kinds",
+    "Angle": "data.kinds",
+    "Mask": "data.kinds",
+    "concat": "data.concatenation",
+    "write": "io.writers",
     "SCM": "scm.scm",
     "check": "checks.report",
     "attribute": "queries.attribution",
+    "audit": "queries.audits",
     "probabilities_of_causation": "queries.causation",
     "dose_response": "queries.effects",
     "effect": "queries.average_effect",
@@ -71,6 +82,7 @@ _HOMES = {
     "write_graph": "io.graphs",
     # What those return, for annotations.
     "Answer": "queries.answers",
+    "Audit": "queries.audits",
     "Effect": "queries.average_effect",
     "Sensitivity": "queries.sensitivity",
     "Identification": "graphs.identification",

@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 import elsewise as ew
-from elsewise.io.writers import write_dataset
+from elsewise.io.writers import write
 
 
 def folder_of(tmp_path, *names):
@@ -23,7 +23,7 @@ def pixels(shape, dtype="uint8"):
 @pytest.mark.parametrize("channels", [(), (3,), (4,)])
 def test_a_written_folder_reads_back_exactly(tmp_path, dtype, channels):
     images = pixels((2, 5, 7, *channels), dtype)
-    write_dataset(
+    write(
         ew.Dataset(pd.DataFrame({"dose": [0.5, 1.5]}), arrays={"image": images}), tmp_path / "out"
     )
     data = ew.read(tmp_path / "out")
@@ -67,7 +67,7 @@ def test_mixed_sizes_need_resize(tmp_path):
         ("gone.png", lambda path: None, "lacks the listed files 'gone.png'"),
         ("bad.png", lambda path: path.write_bytes(b"no image"), "bad.png is corrupt"),
         ("bad.tif", lambda path: path.write_bytes(b"no image"), "bad.tif is corrupt"),
-        ("scan.dcm", lambda path: path.write_bytes(b""), "16-bit PNG or TIFF"),
+        ("scan.dcm", lambda path: path.write_bytes(b""), "scan.dcm is no DICOM image"),
         ("scan.nii.gz", lambda path: path.write_bytes(b""), "scan.nii.gz is corrupt"),
         ("stack.tif", lambda path: tifffile.imwrite(path, pixels((6, 5, 7))), "stack or volume"),
         (
@@ -81,3 +81,75 @@ def test_an_unusable_file_is_named(tmp_path, name, make, message):
     make(tmp_path / name)
     with pytest.raises(ew.InputError, match=message):
         ew.read(folder_of(tmp_path, name))
+
+
+def test_grey_and_colour_files_are_read_together(tmp_path):
+    grey, colour = pixels((5, 7)), pixels((5, 7, 3))
+    for mode in ("L", "LA", "RGB", "RGBA"):
+        Image.fromarray(grey).convert(mode).save(tmp_path / f"{mode}.png")
+    Image.fromarray(colour).convert("RGBA").save(tmp_path / "colour.png")
+    names = ["RGBA.png", "L.png", "LA.png", "RGB.png"]
+    np.testing.assert_array_equal(ew.read(folder_of(tmp_path, *names))["image"], [grey] * 4)
+    images = ew.read(folder_of(tmp_path, *names, "colour.png", "L.png"))["image"]
+    tripled = np.dstack([grey] * 3)
+    np.testing.assert_array_equal(images, [*[tripled] * 4, colour, tripled])
+    # A model of grey images takes a folder in which all happen to be saved as colour.
+    kind = ew.read(folder_of(tmp_path, "L.png")).kind("image")
+    again = ew.read(folder_of(tmp_path, "RGBA.png"))["image"]
+    np.testing.assert_array_equal(kind.encode("image", again), [grey])
+
+
+@pytest.mark.parametrize("compression", ["raw", "group4"])
+def test_a_one_bit_tiff_reads_as_the_same_png_does(tmp_path, compression):
+    bits = pixels((5, 7)) > 127
+    Image.fromarray(bits).save(tmp_path / "a.png")
+    Image.fromarray(bits).save(tmp_path / "b.tif", compression=compression)
+    tifffile.imwrite(tmp_path / "c.tif", ~bits, photometric="miniswhite")
+    images = ew.read(folder_of(tmp_path, "a.png", "b.tif", "c.tif"))["image"]
+    np.testing.assert_array_equal(images, [255 * bits] * 3)
+
+
+def test_other_sixteen_bit_colour_files_keep_their_low_byte(tmp_path):
+    image = pixels((5, 7, 3), "uint16")
+    (tmp_path / "a.ppm").write_bytes(b"P6 7 5 65535\n" + image.astype(">u2").tobytes())
+    (tmp_path / "b.ppm").write_text("P3 7 5 65535\n" + " ".join(map(str, image.ravel())))
+    (tmp_path / "c.jp2").write_bytes(imagecodecs.jpeg2k_encode(image, reversible=True))
+    images = ew.read(folder_of(tmp_path, "a.ppm", "b.ppm", "c.jp2"))["image"]
+    np.testing.assert_array_equal(images, [image] * 3)
+
+
+def test_written_files_keep_their_names_and_stay_in_their_folder(tmp_path):
+    names = {
+        "cats/Tom.PNG": "cats/Tom.PNG",
+        "a.tif": "a.tif",
+        "a.jpg": "a.png",
+        "A.png": "A-2.png",
+        "../up.png": "up.png",
+        "/root.png": "root.png",
+        "p.17": "p.17.png",
+    }
+    images = pixels((len(names), 5, 7))
+    ew.write(ew.Dataset(pd.DataFrame(index=list(names)), arrays={"image": images}), tmp_path / "o")
+    again = ew.read(tmp_path / "o")
+    assert dict(zip(again["row"], again.index, strict=True)) == names
+    np.testing.assert_array_equal(again["image"], images)
+
+
+def test_masks_are_read_as_labels_and_written_beside_their_images(tmp_path):
+    labels = np.kron(np.array([[0, 7], [2, 0]], np.uint8), np.ones((4, 4), np.uint8))
+    painted = Image.fromarray(labels).convert("P")
+    painted.putpalette(pixels(768).tolist())
+    painted.save(tmp_path / "m.png")
+    Image.fromarray(pixels((8, 8, 3))).save(tmp_path / "a.png")
+    (tmp_path / "metadata.csv").write_text("file_name,Mask file,age\na.png,m.png,3.5\n")
+    columns = {"film": "file_name", "lungs": "mask_file"}
+    data = ew.read(tmp_path, file_column=columns, kinds={"lungs": ew.Mask("film")}, resize=6)
+    assert data.names == ["age", "film", "lungs"]
+    np.testing.assert_array_equal(data["lungs"][0], np.kron([[0, 7], [2, 0]], np.ones((3, 3))))
+    for name in ("out", "out.npz"):
+        ew.write(data, tmp_path / name)
+        again = ew.read(tmp_path / name)
+        assert again.kind("lungs") == data.kind("lungs")
+        assert all(np.array_equal(again[name], data[name]) for name in columns)
+    with pytest.raises(ew.InputError, match="The mask a.png is in colour"):
+        ew.read(tmp_path, file_column=columns, kinds={"film": ew.Mask("lungs")})

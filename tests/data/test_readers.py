@@ -10,7 +10,7 @@ import pytest
 
 import elsewise as ew
 from elsewise.io.reading_options import ReadingOptions
-from elsewise.io.writers import write_dataset
+from elsewise.io.writers import write
 
 EXPECTED = pd.DataFrame(
     {
@@ -137,7 +137,7 @@ def test_targets_become_a_mask(tmp_path):
 
 def test_written_text_is_no_formula_and_reads_back(tmp_path):
     frame = pd.DataFrame({"=name": ["=1+1", "@sum", "'-x", "plain"], "x": [-1.5, 2, 3, 0.1 + 0.2]})
-    write_dataset(ew.Dataset(frame), tmp_path / "out.csv")
+    write(ew.Dataset(frame), tmp_path / "out.csv")
     cells = list(csv.reader(io.StringIO((tmp_path / "out.csv").read_text())))
     assert [row[0] for row in cells] == ["'=name", "'=1+1", "'@sum", "''-x", "plain"] and cells[1][
         1
@@ -147,7 +147,7 @@ def test_written_text_is_no_formula_and_reads_back(tmp_path):
 
 def test_npz_holds_columns_and_arrays(tmp_path):
     images = np.arange(16, dtype=np.uint8).reshape(4, 2, 2)
-    write_dataset(ew.Dataset(EXPECTED, arrays={"scan": images}), tmp_path / "out.npz")
+    write(ew.Dataset(EXPECTED, arrays={"scan": images}), tmp_path / "out.npz")
     data = ew.read(tmp_path / "out.npz")
     pd.testing.assert_frame_equal(data.to_frame(), EXPECTED)
     assert np.array_equal(data["scan"], images)
@@ -200,7 +200,7 @@ def test_missing_acts_on_typed_files(tmp_path, name):
         }
     )
     frame.to_parquet(tmp_path / "table.parquet")
-    write_dataset(ew.Dataset(frame), tmp_path / "table.npz")
+    write(ew.Dataset(frame), tmp_path / "table.npz")
     data = ew.read(tmp_path / name, missing=["lost", "-999"])
     gaps = {name: np.flatnonzero(pd.isna(data[name])).tolist() for name in frame}
     assert gaps == {"visits": [1], "dose": [2], "site": [1], "grade": [0], "age": [0], "smoker": []}
@@ -236,7 +236,7 @@ def test_an_option_that_cannot_act_is_refused(tmp_path, name, refused):
         path.mkdir()
         write_morphomnist(path)
     elif name == "images":
-        write_dataset(ew.Dataset(arrays={"image": np.zeros((2, 4, 4), np.uint8)}), path)
+        write(ew.Dataset(arrays={"image": np.zeros((2, 4, 4), np.uint8)}), path)
     else:
         path.touch()
     for option in refused.split():

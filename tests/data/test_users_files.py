@@ -13,7 +13,7 @@ from PIL import Image
 
 import elsewise as ew
 from elsewise.io.files import write_atomically
-from elsewise.io.writers import write_dataset
+from elsewise.io.writers import write
 
 LONG = "a,b\n" + "1,2.5\n" * 400
 
@@ -169,7 +169,7 @@ def test_results_keep_their_kinds_and_targets(tmp_path, name):
         kinds={"code": "categorical", "visits": "count"},
         intervened=pd.DataFrame({"visits": [False, True]}),
     )
-    write_dataset(data, tmp_path / name)
+    write(data, tmp_path / name)
     again = ew.read(name, intervened="intervened")
     assert again["code"].tolist() == ["01", "NA"] and again.kind("visits").name == "count"
     assert again.intervened["visits"].tolist() == [False, True]

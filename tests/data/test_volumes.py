@@ -14,7 +14,7 @@ from elsewise.diagnostics import KindWarning
 from elsewise.display.images import middle_slices
 from elsewise.explorer.server import make_app
 from elsewise.explorer.session import Session
-from elsewise.io.writers import write_dataset
+from elsewise.io.writers import write
 
 # The first side is short enough to pass for channels.
 SHAPE = (4, 6, 8)
@@ -68,12 +68,33 @@ def test_subsets_and_results_keep_the_kind_and_the_affine(volume_model):
         assert part.kind("image") == data.kind("image")
         np.testing.assert_array_equal(part.affine, LAS)
     assert data[["age"]].affine is None
-    np.testing.assert_array_equal(volume_model.sample(2).affine, np.eye(4))
+    np.testing.assert_array_equal(volume_model.sample(2).affine, LAS)
 
 
 def test_a_model_with_no_volume_answers_cases_that_have_one():
     model = ew.SCM("age", {"age": ew.mechanisms.LinearGaussian()}).fit(scans())
-    assert model.counterfactual(scans(), {"age": 50.0}).affine is None
+    result = model.counterfactual(scans(), {"age": 50.0})
+    np.testing.assert_array_equal(result["image"], scans()["image"])
+    np.testing.assert_array_equal(result.affine, LAS)
+
+
+def test_a_saved_model_remembers_its_grid_and_results_keep_their_space(tmp_path):
+    write(scans(), tmp_path / "in")
+    for path in (tmp_path / "in").glob("*.nii.gz"):
+        image = nibabel.load(path)
+        image = nibabel.Nifti1Image(np.asarray(image.dataobj), LAS)
+        image.set_sform(LAS, "mni")
+        image.to_filename(path)
+    fit(data := ew.read(tmp_path / "in")).save(tmp_path / "model")
+    model = ew.load(tmp_path / "model")
+    for name, result in {"new": model.sample(1), "old": model.counterfactual(data[:1], {})}.items():
+        write(result, tmp_path / name)
+        written = nibabel.load(tmp_path / name / "000000.nii.gz")
+        assert written.header["sform_code"] == 4 and np.allclose(written.affine, data.affine)
+    arrays, kinds = {"image": data["image"]}, {"image": "volume"}
+    other = ew.Dataset(data.to_frame(), arrays=arrays, kinds=kinds, affine=np.diag([1, 1, 2, 1]))
+    with pytest.raises(ew.InputError, match="not on the grid.*2×3×4 and 1×1×2 mm"):
+        model.counterfactual(other, {"age": 50.0})
 
 
 @pytest.mark.parametrize("affine", [np.eye(3), np.diag([1, 0, 1, 1]), np.eye(4) * np.nan, "RAS"])
@@ -84,7 +105,7 @@ def test_a_bad_affine_is_refused(affine):
 
 @pytest.mark.parametrize("draws", [[], ["--draws", 2]])
 def test_whatif_writes_files_that_line_up_with_their_inputs(run, tmp_path, draws):
-    write_dataset(scans(), tmp_path / "in")
+    write(scans(), tmp_path / "in")
     np.testing.assert_array_equal(nibabel.load("in/000000.nii.gz").affine, LAS)
     fit(ew.read("in")).save("model.safetensors")
     code, _, errors = run(
@@ -106,7 +127,7 @@ def test_whatif_writes_files_that_line_up_with_their_inputs(run, tmp_path, draws
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "float16", "float64"])
 def test_a_folder_holds_exact_values_and_the_identity_by_default(tmp_path, dtype):
     volumes = np.random.default_rng(0).uniform(0, 100, (2, *SHAPE, 2)).astype(dtype)
-    write_dataset(ew.Dataset(arrays={"scan": volumes}), tmp_path / "out")
+    write(ew.Dataset(arrays={"scan": volumes}), tmp_path / "out")
     again = ew.read(tmp_path / "out")
     np.testing.assert_array_equal(again["image"], volumes)
     np.testing.assert_array_equal(again.affine, np.eye(4))
@@ -114,7 +135,7 @@ def test_a_folder_holds_exact_values_and_the_identity_by_default(tmp_path, dtype
 
 def test_a_folder_that_could_not_be_read_again_is_not_written(tmp_path):
     with pytest.raises(ew.InputError, match="Name an .npz file"):
-        write_dataset(ew.Dataset(arrays={"scan": np.zeros((1, *SHAPE, 9))}), tmp_path / "out")
+        write(ew.Dataset(arrays={"scan": np.zeros((1, *SHAPE, 9))}), tmp_path / "out")
 
 
 def test_a_model_of_one_channel_takes_volumes_without_that_axis():
@@ -138,7 +159,7 @@ def test_an_npz_result_is_a_volume_without_declaring(run, volume_model):
 
 
 def test_npz_keeps_the_affine(tmp_path):
-    write_dataset(scans(4), tmp_path / "scans.npz")
+    write(scans(4), tmp_path / "scans.npz")
     np.testing.assert_array_equal(ew.read(tmp_path / "scans.npz").affine, LAS)
 
 
@@ -146,7 +167,7 @@ def test_latent_discovery_refuses_volumes(run, tmp_path):
     targets = pd.DataFrame({"a": [True, False] * 15, "b": [False, True] * 15})
     with pytest.raises(ew.InputError, match="holds volumes.*one slice"):
         ew.discover_latent(np.zeros((30, *SHAPE, 1)), intervened=targets)
-    write_dataset(scans(), tmp_path / "in")
+    write(scans(), tmp_path / "in")
     code, _, errors = run("discover", "in", "--latent")
     assert code and "holds volumes" in errors
 

@@ -12,7 +12,7 @@ from helpers import bars, chain_frame, png_bytes, png_pixels
 from playwright.sync_api import expect, sync_playwright
 
 import elsewise as ew
-from elsewise.io.writers import write_dataset
+from elsewise.io.writers import write
 
 CASES = bars(20, seed=1)[0]
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -30,7 +30,7 @@ def browser():
 @contextmanager
 def served(model, data, folder, *options):
     model.save(folder / "model")
-    write_dataset(data, folder / "data.npz")
+    write(data, folder / "data.npz")
     command = [sys.executable, "-c", "from elsewise.cli import main; main()", "explore"]
     command += [folder / "model", folder / "data.npz", "--port", "0", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

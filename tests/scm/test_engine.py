@@ -12,7 +12,7 @@ from helpers import bars, chain_frame, linear, mixed_frame
 from scipy import special, stats
 
 import elsewise as ew
-from elsewise.io.writers import write_dataset
+from elsewise.io.writers import write
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_large_data_is_mapped_from_disk_and_fits_the_same(name, shrink_memory, t
     def sample_after_fit(data):
         return ew.SCM("image").fit(data, steps=3).sample(2)["image"]
 
-    write_dataset(data := bars(40)[0], tmp_path / name)
+    write(data := bars(40)[0], tmp_path / name)
     expected = sample_after_fit(data)
     shrink_memory()
     mapped = ew.read(tmp_path / name)
@@ -91,8 +91,8 @@ def test_a_question_about_images_has_no_size_limit_and_holds_one_batch():
         sizes.append(images.size)
         return images[:, 0, 0]
 
-    answer = ew.effect(model, data, "image", {"x": 5}, event=corner, draws=470)
-    assert answer.table["estimate"].item() == pytest.approx(1)
+    answer = ew.dose_response(model, data, "image", "x", [4, 5], event=corner, draws=470)
+    assert answer.table["estimate"].tolist() == pytest.approx([4, 5])
     assert sum(sizes) > 2 * 2**26 and max(sizes) <= 2**21
 
 

@@ -37,7 +37,8 @@ class DataOptions:
     ] = None
     control: Annotated[str | None, typer.Option(help="A target that means none: ctrl.")] = None
     kind: Annotated[
-        list[str] | None, typer.Option(help="NAME=KIND, NAME=LOW:HIGH or 'NAME=A<B<C'.")
+        list[str] | None,
+        typer.Option(help="NAME=KIND, NAME=LOW:HIGH, 'NAME=A<B<C' or NAME=mask:IMAGE."),
     ] = None
     split: Annotated[str | None, typer.Option(help="The part of a folder, such as train.")] = None
     missing: Annotated[list[str] | None, typer.Option(help="A further word for missing.")] = None
@@ -47,7 +48,9 @@ class DataOptions:
     encoding: Annotated[str, typer.Option(help="Of a text file.")] = "utf-8-sig"
     sheet: Annotated[str | None, typer.Option(help="Of a workbook.")] = None
     metadata: Annotated[str, typer.Option(help="An image folder's table.")] = "metadata.csv"
-    file_column: Annotated[str, typer.Option(help="Its column of file names.")] = "file_name"
+    file_column: Annotated[
+        list[str] | None, typer.Option(help="Its column of file names, or several as NAME=COLUMN.")
+    ] = None
     resize: Annotated[
         int | None, typer.Option(help="Make images squares, or volumes cubes, of this side.")
     ] = None
@@ -55,10 +58,11 @@ class DataOptions:
     def read(
         self, path: Path, reader: Callable[..., "ew.Dataset"] | None = None, guides: Any = None
     ) -> "ew.Dataset":
-        from elsewise.cli.parsing import parse_kinds
+        from elsewise.cli.parsing import parse_file_columns, parse_kinds
 
         options = {**vars(self), "missing": tuple(self.missing or ())}
         options["not_missing"] = tuple(self.not_missing or ())
+        options["file_column"] = parse_file_columns(self.file_column or ["file_name"])
         kinds = parse_kinds(options.pop("kind") or ())
         return (reader or ew.read)(path, kinds=kinds | (guides or {}), **options)
 

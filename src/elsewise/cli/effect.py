@@ -15,10 +15,15 @@ from elsewise.cli.arguments import (
     Seed,
     with_data_options,
 )
-from elsewise.cli.files import check_data, check_model, check_output, load_model, print_result
+from elsewise.cli.files import (
+    check_answer_output,
+    check_data,
+    check_model,
+    load_model,
+    print_result,
+    save_answer,
+)
 from elsewise.errors import InputError, check_known
-
-_TABLES, _PICTURES = (".csv", ".tsv"), (".png", ".svg", ".pdf")
 
 
 @with_data_options
@@ -53,13 +58,9 @@ def effect(
     if sensitivity and (by is not None or estimator != "auto"):
         raise InputError("--sensitivity takes no --by or --estimator.")
     if out is not None:
-        if out.suffix.lower() not in (*_TABLES, *_PICTURES):
-            raise InputError(f"--out must end in .csv, .tsv, .png, .svg or .pdf, unlike {out}.")
-        check_output(out, model, data)
+        check_answer_output(out, model, data)
 
     from elsewise.cli.parsing import parse_settings, parse_value
-    from elsewise.io.files import replacing
-    from elsewise.io.tables import write_table
 
     fitted = load_model(model, device)
     check_known([outcome], fitted.kinds, "the graph")
@@ -76,17 +77,6 @@ def effect(
         level=level,
         seed=seed,
     )
-    if out is None:
-        print_result(answer)
-        return
-    if (suffix := out.suffix.lower()) in _PICTURES:
-        with replacing(out) as file:
-            answer.plot().savefig(file, format=suffix[1:])
-    else:
-        write_table(
-            answer.table.reset_index(
-                names=answer.table.index.name or "group", allow_duplicates=True
-            ),
-            out,
-        )
-    print_result(answer, out)
+    if out is not None:
+        save_answer(answer.table, answer.plot, out)
+    print_result(answer, *filter(None, [out]))

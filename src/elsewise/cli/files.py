@@ -1,5 +1,6 @@
 """The files that commands read and write. The checks here load no heavy library."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,10 @@ from elsewise.io.files import (
     check_new_folder,
     check_replaces_its_like,
     check_writable,
+    replacing,
 )
+
+_TABLES, _PICTURES = (".csv", ".tsv"), (".png", ".svg", ".pdf")
 
 
 def check_data(path: Path) -> None:
@@ -35,6 +39,23 @@ def check_output(out: Path, *inputs: Path, is_folder: bool = False, form: str = 
         check_new_folder(out)
     else:
         check_writable(out)
+
+
+def check_answer_output(out: Path, *inputs: Path) -> None:
+    if out.suffix.lower() not in (*_TABLES, *_PICTURES):
+        raise InputError(f"--out must end in .csv, .tsv, .png, .svg or .pdf, unlike {out}.")
+    check_output(out, *inputs)
+
+
+def save_answer(table: Any, plot: Callable[[], Any], out: Path) -> None:
+    from elsewise.io.tables import write_table
+
+    if (suffix := out.suffix.lower()) in _PICTURES:
+        with replacing(out) as file:
+            plot().savefig(file, format=suffix[1:])
+    else:
+        names = [name or "group" for name in table.index.names]
+        write_table(table.reset_index(names=names, allow_duplicates=True), out)
 
 
 def load_model(path: Path, device: str) -> Any:

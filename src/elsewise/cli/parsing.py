@@ -6,26 +6,37 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from elsewise.data.kinds import Kind, Ordinal
+from elsewise.data.kinds import Angle, Kind, Mask, Ordinal
 from elsewise.errors import InputError, check_known, spelt_as_in
 
 _CHANGES = {"+": operator.add, "-": lambda amount, value: value - amount, "*": operator.mul}
 
 
 def parse_kinds(options: Sequence[str]) -> dict[str, Any]:
-    """NAME=KIND, NAME=LOW:HIGH, or NAME=FIRST<SECOND<... for ordered labels."""
+    """NAME= a kind, LOW:HIGH, FIRST<SECOND<... for ordered labels, mask:IMAGE or angle:PERIOD."""
     kinds: dict[str, Any] = {}
     for option in options:
         name, text = _name_and_value(option, "--kind", "dose=positive")
         if name in kinds:
             raise InputError(f"--kind names {name!r} twice. Keep one.")
-        if "<" in text:
+        word, colon, detail = text.partition(":")
+        if colon and word.lower() in ("mask", "angle"):
+            kinds[name] = Mask(detail) if word.lower() == "mask" else Angle(_number(detail, option))
+        elif "<" in text:
             kinds[name] = Ordinal(_labels(text))
         elif ":" in text:
             kinds[name] = tuple(_number(end, option) for end in text.split(":"))
         else:
             kinds[name] = text.lower()
     return kinds
+
+
+def parse_file_columns(options: Sequence[str]) -> str | dict[str, str]:
+    """COLUMN for the variable `image`, or NAME=COLUMN."""
+    pairs = [option.split("=", 1) if "=" in option else ["image", option] for option in options]
+    if len(columns := dict(pairs)) < len(pairs):
+        raise InputError("--file-column names a variable twice. Write each as NAME=COLUMN.")
+    return columns["image"] if list(columns) == ["image"] else columns
 
 
 def parse_settings(

@@ -6,6 +6,7 @@ import warnings
 
 import typer
 
+from elsewise.cli.audit import audit
 from elsewise.cli.check import check
 from elsewise.cli.demo import demo
 from elsewise.cli.discover import discover
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, fit, whatif, effect, discover, check, explore):
+for command in (demo, fit, whatif, effect, audit, discover, check, explore):
     app.command()(command)
 
 

@@ -14,6 +14,7 @@ from elsewise.cli.arguments import (
     with_data_options,
 )
 from elsewise.cli.files import check_data, check_model, check_output, load_model
+from elsewise.errors import InputError
 
 
 @with_data_options
@@ -27,6 +28,12 @@ def whatif(
         Path | None,
         typer.Option(help="A .csv, .tsv, .npz or .h5ad file, or a folder for images."),
     ] = None,
+    format: Annotated[
+        str | None, typer.Option(help="Of a folder's files: png, tiff, nifti or dicom.")
+    ] = None,
+    tile: Annotated[
+        bool, typer.Option("--tile", help="Edit images larger than the model's, patch by patch.")
+    ] = False,
     seed: Seed = 0,
     device: DeviceName = "auto",
 ) -> None:
@@ -39,30 +46,28 @@ def whatif(
     if out is not None:
         check_output(out, model, data, is_folder=not out.suffix)
 
-    import numpy as np
-
     from elsewise.cli.parsing import parse_settings
-    from elsewise.data.dataset import labelled_frame, with_columns
+    from elsewise.data.dataset import labelled_frame
     from elsewise.io.tables import table_text
-    from elsewise.io.writers import check_destination, with_targets_listed, write_dataset
+    from elsewise.io.writers import check_destination, with_targets_listed, write
 
     fitted = load_model(model, device)
     settings = parse_settings(do, fitted.kinds)
-    arrays = {name: kind for name, kind in fitted.kinds.items() if kind.is_array}
-    if out is not None:
-        check_destination(out, arrays)
     cases = data_options.cases_for(fitted, data)
-    result: Any = fitted.counterfactual(cases, settings, draws=draws, seed=seed)
+    kinds = {name: cases.kind(name) for name in cases.names if name not in cases.to_frame()}
+    arrays = kinds | {name: kind for name, kind in fitted.kinds.items() if kind.is_array}
+    if out is not None:
+        check_destination(out, arrays, format)
+    elif format is not None:
+        raise InputError("--format needs --out, the folder to write.")
+    result: Any = fitted.counterfactual(cases, settings, draws=draws, seed=seed, tile=tile)
     if (smallest := result.effective_sample_size.min()) < float("inf"):
         typer.echo(
             f"Missing values were inferred; smallest effective sample size {smallest:.0f}.",
             err=True,
         )
-    others = [name for name in cases.to_frame() if name not in (*fitted.kinds, "intervened")]
-    kept = cases.to_frame()[others].iloc[np.arange(len(cases)).repeat(draws or 1)]
-    result = with_columns(result, {name: kept[name].array for name in kept})
     if out is not None:
-        write_dataset(result, out)
+        write(result, out, format)
         typer.echo(f"Saved {len(result):,} rows to {out}")
         return
     typer.echo(table_text(labelled_frame(with_targets_listed(result))), nl=False)

@@ -1,10 +1,14 @@
 """The matrices that take a voxel's indices to its place in the world."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from elsewise.errors import InputError
+
+# In voxels. Rounding in a header moves a grid far less, and a real misalignment far more.
+_GRID_TOLERANCE = 0.1
 
 
 def is_affine(matrix: np.ndarray) -> bool:
@@ -32,3 +36,26 @@ def resized_affine(affine: np.ndarray, old: tuple[int, ...], new: tuple[int, ...
     to_old_indices = np.diag([*steps, 1.0])
     to_old_indices[:3, 3] = (steps - 1) / 2  # An index names a voxel's centre.
     return affine @ to_old_indices
+
+
+def grid_difference(
+    first: np.ndarray, other: np.ndarray, sides: tuple[int, ...], has_origin: bool
+) -> str | None:
+    """How two affines for these `sides` differ. A scanner's own coordinates have no set origin."""
+    spacing, other_spacing = (np.linalg.norm(one[:3, :3], axis=0) for one in (first, other))
+    tolerance = _GRID_TOLERANCE * spacing.min()
+    if (abs(spacing - other_spacing) * sides).max() > tolerance:
+        return f"their voxels measure {times(spacing)} and {times(other_spacing)} mm"
+    # No voxel moves further between two grids than the furthest corner does.
+    corners = np.array(list(itertools.product(*((0, side - 1) for side in sides))))
+    change = (other - first)[:3]
+    turned = corners @ change[:, :3].T
+    if (gap := np.linalg.norm(turned + has_origin * change[:, 3], axis=1).max()) <= tolerance:
+        return None
+    if np.linalg.norm(turned, axis=1).max() > tolerance:
+        return f"one is tilted against the other, which puts voxels up to {gap:.3g} mm apart"
+    return f"their origins lie {gap:.3g} mm apart"
+
+
+def times(lengths: tuple[int, ...] | np.ndarray) -> str:
+    return "×".join(f"{length:.5g}" for length in lengths)

@@ -14,8 +14,8 @@ from elsewise.data.affines import checked_affine
 from elsewise.data.conditions import checked_condition
 from elsewise.data.counts import as_anndata, dense_blocks
 from elsewise.data.frames import plain_frame
-from elsewise.data.kind_inference import array_kind, column_kind, is_volume
-from elsewise.data.kinds import MAX_COLOUR_CHANNELS, Kind
+from elsewise.data.kind_inference import array_kind, column_kind, is_volume, mask_kind
+from elsewise.data.kinds import MAX_COLOUR_CHANNELS, Kind, Mask, Volume
 from elsewise.data.large_arrays import take_rows
 from elsewise.errors import InputError, check_known, listing, normal_name
 
@@ -38,7 +38,8 @@ class Dataset:
         intervened: Boolean frame over some variables, true where an experiment set the value. If
             a vector's features have names, it may also name other targets, such as genes.
         kinds: Name to "real", "positive", "count", "categorical", "ordinal", "vector", "counts",
-            "image", "volume", a (low, high) pair or an `Ordinal`. The others are inferred.
+            "image", "volume", a (low, high) pair, an `Ordinal`, an `Angle` or a `Mask`. The others
+            are inferred.
         affine: The 4×4 matrix that takes the volumes' voxel indices to world coordinates.
         condition: The column of `frame` that says which experiment or batch each row is from. It
             is not a variable. Without it, rows with the same targets are one condition.
@@ -64,7 +65,10 @@ class Dataset:
     ) -> None:
         frame, listed = (None, {}) if frame is None else plain_frame(frame)
         arrays = listed | _by_normal_name(arrays)
-        self._declared = _by_normal_name(kinds)
+        self._declared = {
+            name: Mask() if kind == Mask.name else kind
+            for name, kind in _by_normal_name(kinds).items()
+        }
         self._arrays = {
             name: _as_array(name, array, self._declared.get(name)) for name, array in arrays.items()
         }
@@ -100,8 +104,14 @@ class Dataset:
             check_known(self._other_targets, self._known, "the data, but is in intervened")
         check_known(self._declared, self._known, "the data, but is in kinds")
         self._kinds: dict[str, Kind] = {}
-        for name in self._declared:
-            if isinstance(self._declared[name], Kind):
+        self._affine = None if affine is None else checked_affine(affine)
+        for name, declared in self._declared.items():
+            if isinstance(declared, Mask) and not declared.shape:
+                check_known(
+                    [of := normal_name(declared.of)], self._known, "the data, but has a mask"
+                )
+                self._declared[name] = mask_kind(name, self._arrays.get(name), of, self.kind(of))
+            if isinstance(declared, Kind):
                 continue
             is_sparse = sparse.issparse(values := self[name])
             for part in (block for _, block in dense_blocks(values)) if is_sparse else [values]:
@@ -116,7 +126,6 @@ class Dataset:
                 "The data has an affine, but no volume for it to place. Declare an array "
                 "(n, D, H, W) as 'volume' in kinds= (--kind)."
             )
-        self._affine = np.eye(4) if affine is None else checked_affine(affine)
 
     @property
     def names(self) -> list[str]:
@@ -185,7 +194,9 @@ class Dataset:
         >>> data[:1].affine @ [1, 1, 1, 1]
         array([2., 2., 3., 1.])
         """
-        return self._affine.copy() if self._volumes else None
+        if not self._volumes:
+            return None
+        return np.eye(4) if self._affine is None else self._affine.copy()
 
     @cached_property
     def _full_mask(self) -> pd.DataFrame:
@@ -215,6 +226,8 @@ class Dataset:
                 if name in self._features:
                     named: dict[str, Any] = {"features": self._features[name]}
                     self._kinds[name] = replace(self._kinds[name], **named)
+                if isinstance(kind := self._kinds[name], Volume) and self._affine is not None:
+                    self._kinds[name] = replace(kind, affine=tuple(self._affine.ravel().tolist()))
             else:
                 self._kinds[name] = column_kind(name, self._frame[name], declared)
         return self._kinds[name]
@@ -284,6 +297,27 @@ class Dataset:
             raise InputError("AnnData holds one vector, so choose one with data[[...]].")
         ((name, matrix),) = self._arrays.items()
         return as_anndata(annotated_frame(self), matrix, self._features.get(name, ()))
+
+    def to_torch(self) -> Any:
+        """The rows, for a PyTorch `DataLoader`.
+
+        Returns:
+            A `torch.utils.data.Dataset` whose items map each name to a tensor. Images and volumes
+            are float32 with their channels first, and 8-bit pixels are divided by 255. Masks are
+            int64, and so is a label: its position in `kind(name).labels`, or -100 if it is missing,
+            which PyTorch's losses ignore. A column of no kind, such as an ID, is text.
+
+        >>> scans = ew.Dataset(patients[:2], arrays={"scan": np.zeros((2, 8, 8), np.uint8)})
+        >>> scans.to_torch()[0]["scan"].shape
+        torch.Size([1, 8, 8])
+        """
+        from elsewise.data.tensors import TensorRows
+
+        kinds = {}
+        for name in self._names:
+            with contextlib.suppress(InputError):
+                kinds[name] = self.kind(name)
+        return TensorRows({name: self[name] for name in self._names}, kinds, len(self))
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -405,7 +439,7 @@ def with_columns(data: Dataset, columns: Mapping[str, Any]) -> Dataset:
         arrays=data._arrays,
         intervened=data._intervened,
         kinds={name: data.kind(name) for name in kept},
-        affine=data.affine,
+        affine=data._affine,
         condition=None if data.condition is None else str(data.condition.name),
     )
 
@@ -496,7 +530,7 @@ def _as_array(name: str, values: Any, declared: Any) -> np.ndarray:
             f"(n, D, H, W) or (n, D, H, W, C), not {array.dtype} shaped {array.shape}. Single "
             "values belong in the frame."
         )
-    if is_volume(array, declared):
+    if is_volume(array, declared) or isinstance(declared, Mask):
         return array
     if array.ndim == 4 and array.shape[1] <= MAX_COLOUR_CHANNELS < array.shape[3]:
         raise InputError(

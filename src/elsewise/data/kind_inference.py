@@ -11,11 +11,13 @@ from scipy import sparse
 
 from elsewise.data.kinds import (
     KINDS,
+    Angle,
     Bounded,
     Categorical,
     Counts,
     Image,
     Kind,
+    Mask,
     OrderedLabels,
     Ordinal,
     Positive,
@@ -51,6 +53,9 @@ class Guide(NamedTuple):
 
 
 def column_kind(variable: str, column: pd.Series, declared: Any = None) -> Kind:
+    declared = Angle() if declared == "angle" else declared
+    if isinstance(declared, Angle) and declared.cut is None:
+        return declared._cut_for(as_numbers(variable, column))
     if isinstance(declared, Kind):
         return declared
     if isinstance(declared, Ordinal):
@@ -94,7 +99,10 @@ def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
             return kind(low=0, high=1, shape=array.shape[1:], dtype="bool")
         limits = np.iinfo(array.dtype)
         low: float = 0 if array.dtype.kind == "u" or array.min(initial=0) >= 0 else limits.min
-        return kind(low=low, high=limits.max, shape=array.shape[1:], dtype=array.dtype.name)
+        # As with floats, pixels that keep to 0 and 1 are taken to be bound by them.
+        is_binary = low == 0 and array[:1].max(initial=0) <= 1 and array.max(initial=0) == 1
+        most = 1 if is_binary else limits.max
+        return kind(low=low, high=most, shape=array.shape[1:], dtype=array.dtype.name)
     entries: Any = array.data if sparse.issparse(array) else array
     low = float(np.fmin.reduce(entries, axis=None, initial=0))
     high = float(np.fmax.reduce(entries, axis=None, initial=0))
@@ -107,6 +115,20 @@ def array_kind(variable: str, array: np.ndarray, declared: Any = None) -> Kind:
         shape=array.shape[1:],
         dtype=array.dtype.name if array.dtype.kind == "f" else "float64",
     )
+
+
+def mask_kind(variable: str, array: np.ndarray | None, of: str, picture: Kind) -> Mask:
+    sides = picture.shape[: picture.spatial_axes]
+    if not sides or isinstance(picture, Mask):
+        raise InputError(f"{variable!r} is a mask of {of!r}, which is no image or volume.")
+    if array is None or array.shape[1:] != sides:
+        raise InputError(
+            f"{variable!r} is a mask of {of!r}, so each row needs one label a pixel, of shape "
+            f"{sides}, not {getattr(array, 'shape', ())[1:]}."
+        )
+    if array.dtype.kind == "f" and not are_counts(array):
+        raise InputError(f"The mask {variable!r} holds fractions or NaN. Give whole numbers.")
+    return Mask(of, shape=sides, dtype=array.dtype.name)
 
 
 def are_counts(array: Any) -> bool:
@@ -122,7 +144,7 @@ def _is_counted(array: Any) -> bool:
 
 def is_volume(array: np.ndarray, declared: Any) -> bool:
     """Four axes could also be images with channels, so those need declaring."""
-    is_declared = isinstance(declared, Volume) or declared == Volume.name
+    is_declared = getattr(declared, "spatial_axes", 0) == 3 or declared == Volume.name
     return array.ndim == 5 or (array.ndim == 4 and is_declared)
 
 

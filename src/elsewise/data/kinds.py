@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -217,6 +217,59 @@ class Real(Kind):
     is_continuous = True
 
 
+@dataclass(frozen=True)
+class Angle(Real):
+    """Declares a real number whose ends meet, such as a direction or an hour of the day.
+
+    Its effects see its sine and cosine. Results lie between 0 and `period`, or within half a
+    period of 0 if the data has negative angles.
+
+    Args:
+        period: One whole turn.
+        cut: Where the turn of its codes starts. A Dataset puts this in the widest gap between
+            the angles, so that a cluster of angles is a cluster of numbers.
+        is_signed: Whether results may be negative. A Dataset sets this too.
+
+    >>> frame = pd.DataFrame({"wind": [350.0, 20.0]})
+    >>> wind = ew.Dataset(frame, kinds={"wind": ew.Angle(period=360)}).kind("wind")
+    >>> wind.decode(wind.encode("wind", [337.5 + 22.5, -10]))
+    array([  0., 350.])
+    """
+
+    period: float = 360.0
+    cut: float | None = field(default=None, kw_only=True, compare=False, repr=False)
+    is_signed: bool = field(default=False, kw_only=True, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.period, int | float) or not 0 < self.period < math.inf:
+            raise InputError(f"An Angle's period must be a positive number, not {self.period!r}.")
+
+    def _cut_for(self, angles: np.ndarray) -> "Angle":
+        """Cut in the middle of the widest gap between these angles."""
+        around = np.unique(angles[np.isfinite(angles)] % self.period)
+        gaps = np.diff(around, prepend=around[-1:] - self.period)
+        cut = (around - gaps / 2)[gaps.argmax()] if len(around) else 0
+        return replace(self, cut=float(cut), is_signed=bool((angles < 0).any()))
+
+    def encode(self, variable: str, values: Any) -> np.ndarray:
+        """Codes for `values`, the angles of `variable`. Whole turns are taken off."""
+        return self._within_a_turn(super().encode(variable, values), self.cut or 0.0)
+
+    def decode(self, codes: np.ndarray) -> Any:
+        """The angles that `codes` stand for."""
+        return self._within_a_turn(codes, -self.period / 2 * self.is_signed)
+
+    def to_json(self) -> dict[str, Any]:
+        """As plain data. Its `name` is "real" only so that mechanisms take it."""
+        return super().to_json() | {"name": "angle"}
+
+    def _within_a_turn(self, angles: np.ndarray, start: float) -> np.ndarray:
+        return angles - self.period * np.floor((angles - start) / self.period)
+
+    def __str__(self) -> str:
+        return f"angle of period {self.period:g}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Positive(Kind):
     """Zero is allowed."""
@@ -302,15 +355,14 @@ class _Array(Kind):
 
     def encode(self, variable: str, values: Any) -> np.ndarray:
         array = np.asarray(values)
-        # An image file or NIfTI file gives one channel no axis.
-        if self.spatial_axes == array.ndim - 1 and (*array.shape[1:], 1) == self.shape:
-            array = array[..., None]
         if array.shape[1:] != self.shape or array.dtype.kind not in "biuf":
             raise InputError(
                 f"{variable!r} must be numbers of shape {self.shape} in each row, "
                 f"not {array.dtype} of shape {array.shape[1:]}. Resize or reshape it to match."
+                + " A larger field can be edited with tile=True (--tile)."
+                * bool(self.spatial_axes)
             )
-        if array.dtype == self.dtype and array.dtype.kind in "bu":
+        if array.dtype == self.dtype and array.dtype.kind in "bu" and self.high > 1:
             return array
         self._check_support(variable, array)
         if array.dtype.kind != "f" or not len(array):
@@ -378,18 +430,86 @@ class Counts(Vector):
         return array
 
 
-class Image(_Array):
+def _described(default: Any) -> Any:
+    return field(default=default, compare=False, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Picture(_Array):
+    """An image or a volume, with what its files say of it.
+
+    Attributes:
+        padding: The value of pixels that are no part of the picture, and are never edited.
+        modality: DICOM's name for the kind of scanner, if it was read from DICOM.
+        spacing: Between a DICOM image's rows and its columns, in mm, if all its files agree.
+        affine: A volume's, row after row, if it was given one.
+        space: NIfTI's code for the space that the affine leads to, such as 4 for MNI 152.
+    """
+
+    padding: float | None = _described(None)
+    modality: str | None = _described(None)
+    spacing: tuple[float, ...] = _described(())
+    affine: tuple[float, ...] = _described(())
+    space: int = _described(2)
+
+    def encode(self, variable: str, values: Any) -> np.ndarray:
+        array = np.asarray(values)
+        # A file gives one channel no axis, and may store grey as colour.
+        sides, channels = self.shape[: self.spatial_axes], self.shape[self.spatial_axes :]
+        if array.shape[1 : 1 + len(sides)] == sides and array.ndim <= 2 + len(sides):
+            array = without_idle_channels(array, self.spatial_axes, channels)
+        return super().encode(variable, array)
+
+    def restore_padding(self, observed: np.ndarray, edited: np.ndarray) -> None:
+        """Put padding into `edited` wherever `observed` has it."""
+        if self.padding is not None:
+            np.copyto(edited, self.padding, "unsafe", observed == self.padding)
+
+    def described_as(self, other: "Picture") -> "Picture":
+        """With what the files of `other` say, and with its own affine if they give none."""
+        names = ["padding", "modality", "spacing", *(["affine", "space"] if other.affine else [])]
+        return replace(self, **{name: getattr(other, name) for name in names})
+
+
+class Image(Picture):
     """Of shape (H, W) or (H, W, C)."""
 
     name = "image"
     spatial_axes = 2
 
 
-class Volume(_Array):
+class Volume(Picture):
     """A 3-D image, of shape (D, H, W) or (D, H, W, C)."""
 
     name = "volume"
     spatial_axes = 3
+
+
+@dataclass(frozen=True)
+class Mask(_Array):
+    """Declares that an array is a label map of an image or volume.
+
+    It is no variable of a graph. A counterfactual moves it as its image moved, and gives no case a
+    label that it did not have.
+
+    Args:
+        of: The name of the image or volume.
+
+    >>> arrays = {"scan": np.zeros((2, 8, 8)), "lungs": np.zeros((2, 8, 8), bool)}
+    >>> print(ew.Dataset(arrays=arrays, kinds={"lungs": ew.Mask("scan")}).kind("lungs"))
+    mask 8×8 bool of 'scan'
+    """
+
+    name = "mask"
+    of: str = "image"
+
+    @property
+    def spatial_axes(self) -> int:  # type: ignore[override]
+        """Those of its image, as it has no channels."""
+        return len(self.shape)
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} of {self.of!r}"
 
 
 KINDS: dict[str, type[Kind]] = {
@@ -405,8 +525,25 @@ KINDS: dict[str, type[Kind]] = {
         Counts,
         Image,
         Volume,
+        Mask,
     )
-}
+} | {"angle": Angle}
+
+
+def without_idle_channels(pictures: np.ndarray, axes: int, wanted: tuple[int, ...]) -> np.ndarray:
+    """With the `wanted` channel axis, where that loses nothing, and otherwise as they are."""
+    planes = pictures if pictures.ndim > 1 + axes else pictures[..., None]
+    count = planes.shape[-1]
+    if pictures.shape[1 + axes :] == wanted or not pictures.size:
+        return pictures
+    if count in (2, 4) and planes.dtype.kind == "u":
+        is_opaque = planes[..., -1].min() == np.iinfo(planes.dtype).max
+        planes = planes[..., :-1] if is_opaque else planes
+    if planes.shape[-1] == 3 and wanted != (3,) and (planes == planes[..., :1]).all():
+        planes = planes[..., :1]
+    if planes.shape[-1] == 1 and wanted in ((), (1,), (3,)):
+        return np.broadcast_to(planes, (*planes.shape[:-1], *wanted)) if wanted else planes[..., 0]
+    return planes if planes.shape[-1:] == wanted else pictures
 
 
 def missing_rows(codes: np.ndarray) -> np.ndarray:

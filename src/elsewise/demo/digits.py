@@ -13,7 +13,7 @@ from elsewise.display.graphs import draw_graph
 from elsewise.display.html import Section
 from elsewise.display.images import draw_images
 from elsewise.io.pages import write_page
-from elsewise.io.writers import write_dataset
+from elsewise.io.writers import write
 from elsewise.scm.scm import SCM
 from elsewise.simulate.digits import MORPHO_MNIST, Digits
 from elsewise.simulate.image_scores import image_error
@@ -29,7 +29,7 @@ def run(folder: Path, time_limit: float, rows: int, device: str = "auto") -> Pat
     train, test = train_cases.render(), test_cases.render()
     model = SCM(GRAPH).fit(train, time_limit=time_limit, device=device)
     model.save(folder / "digits.safetensors")
-    write_dataset(test, folder / "digits.npz")
+    write(test, folder / "digits.npz")
     sampled = model.sample(min(rows, 1000))
     examples = [
         ("observed", train["image"][:SHOWN]),

@@ -3,29 +3,46 @@
 import struct
 import warnings
 import zlib
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from elsewise.errors import InputError
 from elsewise.extras import require
 
 MAX_PIXELS = 50_000_000
-_VOLUMES = (".dcm", ".dicom", ".nrrd", ".mha", ".mhd")
+_OTHER_VOLUMES = (".nrrd", ".mha", ".mhd")
 _NOT_DECODED = ("EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG")
 _CONVERTED_SPACES = ("SEPARATED", "YCBCR", "CIELAB")
-_PNG_DEPTH_OFFSET = 24
 _CONVERT = "Convert it to NIfTI, or export one 2-D slice a case as 16-bit PNG or TIFF."
 
 
-def read_image(path: Path) -> np.ndarray:
-    """(H, W) or (H, W, C), upright. Its size is checked before it is decoded."""
-    if path.name.lower().endswith(_VOLUMES):
-        raise InputError(f"{path.name} is DICOM or another volume format. {_CONVERT}")
+@dataclass
+class Scan:
+    """What a file holds. The attributes after `pixels` are as in a `Picture` kind."""
+
+    pixels: np.ndarray
+    affine: np.ndarray | None = None
+    space: int = 2
+    padding: float | None = None
+    modality: str | None = None
+    spacing: tuple[float, ...] = ()
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return self.pixels.shape[: 2 if self.affine is None else 3]
+
+
+def read_image(path: Path, as_labels: bool = False) -> np.ndarray:
+    """(H, W) or (H, W, C), upright. `as_labels` gives a palette's indices, not its colours."""
+    if path.name.lower().endswith(_OTHER_VOLUMES):
+        raise InputError(f"{path.name} is in a volume format that is not read. {_CONVERT}")
     reader = _read_tiff if path.suffix.lower() in (".tif", ".tiff") else _read_with_pillow
     try:
-        pixels, orientation = reader(path)
+        pixels, orientation = reader(path, as_labels)
     except InputError:
         raise
     except Image.DecompressionBombError as error:
@@ -48,41 +65,47 @@ def read_image(path: Path) -> np.ndarray:
     return pixels[::down, ::across]
 
 
+@cache
 def image_endings() -> tuple[str, ...]:
     formats = _formats()
     known = (ending for ending, form in Image.registered_extensions().items() if form in formats)
-    return (*known, ".nii", ".nii.gz")
+    return (*known, ".nii", ".nii.gz", ".dcm", ".dicom")
 
 
-def write_image(stem: Path, pixels: np.ndarray) -> Path:
-    """PNG where Pillow holds the depth, else TIFF. Returns the path with its ending."""
+def fits_png(dtype: str, channels: tuple[int, ...]) -> bool:
+    return dtype in ("bool", "uint8", "uint16") and channels in ((), (1,), (2,), (3,), (4,))
+
+
+def write_image(path: Path, pixels: np.ndarray) -> None:
+    """As PNG or TIFF, by the path's ending."""
     pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-    channels = pixels.shape[2:]
-    if (pixels.dtype == np.uint8 and channels in ((), (2,), (3,), (4,))) or (
-        pixels.dtype == np.uint16 and not channels
-    ):
-        path = stem.with_name(f"{stem.name}.png")
+    pixels, channels = pixels.astype(np.uint8) if pixels.dtype == bool else pixels, pixels.shape[2:]
+    if path.suffix.lower() != ".png":
+        photometric = "rgb" if channels in ((3,), (4,)) else "minisblack"
+        planes = "contig" if channels else None
+        tifffile = require("tifffile", "files")
+        tifffile.imwrite(path, pixels, photometric=photometric, planarconfig=planes)
+    elif pixels.dtype == np.uint16 and channels:
+        path.write_bytes(require("imagecodecs", "files").png_encode(np.ascontiguousarray(pixels)))
+    else:
         Image.fromarray(pixels).save(path)
-        return path
-    path = stem.with_name(f"{stem.name}.tiff")
-    photometric = "rgb" if channels in ((3,), (4,)) else "minisblack"
-    planes = "contig" if channels else None
-    require("tifffile", "files").imwrite(path, pixels, photometric=photometric, planarconfig=planes)
-    return path
 
 
-def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
-    if pixels.shape[:2] == (height, width):
-        return pixels
-    planes = np.moveaxis(np.atleast_3d(pixels), 2, 0).astype(np.float32)
-    result = np.dstack(
-        [
-            np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR))
-            for plane in planes
-        ]
-    )
-    result = result if pixels.dtype.kind == "f" else np.rint(result)
-    return result.reshape(height, width, *pixels.shape[2:]).astype(pixels.dtype)
+def resized(pixels: np.ndarray, *sides: int, as_labels: bool = False) -> np.ndarray:
+    """The leading axes, one by one: by an antialiased linear filter, or the nearest label."""
+    result = pixels
+    for axis, side in enumerate(sides):
+        if side == (old := result.shape[axis]):
+            continue
+        if as_labels:
+            result = result.take(((np.arange(side) + 0.5) * old / side).astype(int), axis)
+            continue
+        lines = np.moveaxis(result, axis, 0)
+        plane = Image.fromarray(lines.reshape(old, -1).astype(np.float32))
+        plane = plane.resize((plane.width, side), Image.Resampling.BILINEAR)
+        result = np.moveaxis(np.asarray(plane).reshape(side, *lines.shape[1:]), 0, axis)
+    is_rounded = result.dtype.kind == "f" and pixels.dtype.kind != "f"
+    return (np.rint(result) if is_rounded else result).astype(pixels.dtype, copy=False)
 
 
 def _too_large(path: Path) -> InputError:
@@ -95,7 +118,7 @@ def _formats() -> list[str]:
     return [form for form in Image.ID if form not in _NOT_DECODED]
 
 
-def _read_with_pillow(path: Path) -> tuple[np.ndarray, int]:
+def _read_with_pillow(path: Path, as_labels: bool) -> tuple[np.ndarray, int]:
     # Pillow warns of large images, which have our own limit, and of damaged metadata.
     with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_formats()) as image:
         if image.width * image.height > MAX_PIXELS:
@@ -103,19 +126,35 @@ def _read_with_pillow(path: Path) -> tuple[np.ndarray, int]:
         # A camera's MPO file has a preview as its second frame.
         if getattr(image, "n_frames", 1) > 1 and image.format not in ("MPO", "TIFF", "PSD"):
             raise InputError(f"{path.name} is an animation or a stack. {_CONVERT}")
-        # Pillow would silently drop the low byte of 16-bit colour.
-        if image.format == "PNG" and not image.mode.startswith("I"):
-            content = path.read_bytes()
-            if content[_PNG_DEPTH_OFFSET] == 16:
-                return require("imagecodecs", "files").png_decode(content), _orientation(image)
+        if (deep := _deep_colour(path, image)) is not None:
+            return deep, _orientation(image)
         plain_mode = dict.fromkeys(["CMYK", "YCbCr", "LAB", "HSV", "RGBX"], "RGB") | {
             "1": "L",
             "PA": "RGBA",
-            "P": "RGBA" if image.has_transparency_data else "RGB",
+            "P": "P" if as_labels else "RGBA" if image.has_transparency_data else "RGB",
         }
         pixels = np.asarray(image.convert(plain_mode.get(image.mode, image.mode)))
         # It turns a TIFF upright itself.
         return pixels, 1 if image.format == "TIFF" else _orientation(image)
+
+
+def _deep_colour(path: Path, image: ImageFile.ImageFile) -> np.ndarray | None:
+    """The pixels of a file whose low byte Pillow would drop."""
+    if image.mode not in ("L", "LA", "RGB", "RGBA") or not image.tile:
+        return None
+    decoder, _, offset, settings = image.tile[0]
+    is_deep = ";16" in str(settings) and image.format not in ("BMP", "TIFF") or decoder == "SGI16"
+    if image.format == "JPEG2000" or (image.format == "PNG" and is_deep):
+        codecs = require("imagecodecs", "files")
+        decode = codecs.png_decode if image.format == "PNG" else codecs.jpeg2k_decode
+        return decode(path.read_bytes())
+    if decoder in ("ppm", "ppm_plain") and isinstance(settings, tuple) and settings[-1] > 255:
+        body = path.read_bytes()[offset:]
+        samples = np.frombuffer(body, ">u2") if decoder == "ppm" else np.array(body.split())
+        return samples.reshape(image.height, image.width, 3).astype(np.uint16)
+    if is_deep:
+        raise InputError(f"{path.name} is a 16-bit {image.format} file. Save it as PNG or TIFF.")
+    return None
 
 
 def _orientation(image: Image.Image) -> int:
@@ -126,7 +165,7 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _read_tiff(path: Path) -> tuple[np.ndarray, int]:
+def _read_tiff(path: Path, as_labels: bool) -> tuple[np.ndarray, int]:
     tifffile = require("tifffile", "files")
     try:
         opened = tifffile.TiffFile(path)
@@ -152,13 +191,17 @@ def _read_tiff(path: Path) -> tuple[np.ndarray, int]:
             return np.asarray(image.convert("RGB")), int(page.tags.valueof("Orientation", 1))
         if space not in ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE"):
             if page.bitspersample == 8 and page.index == 0 and space in _CONVERTED_SPACES:
-                return _read_with_pillow(path)
+                return _read_with_pillow(path, as_labels)
             raise InputError(
                 f"{path.name} has {page.bitspersample}-bit {space} colour. Save it as RGB."
             )
         pixels = series.asarray()
-        if space == "PALETTE":
-            pixels = (page.colormap.T[pixels] >> 8).astype(np.uint8)
+        if page.bitspersample < 8 and space != "PALETTE":
+            # As in a PNG file of so few bits, white is 255.
+            pixels = pixels.astype(np.uint8) * np.uint8(255 // (2**page.bitspersample - 1))
+            pixels = ~pixels if space == "MINISWHITE" else pixels
+        elif space == "PALETTE" and not as_labels:
+            pixels = (page.colormap.T[pixels.astype(int)] >> 8).astype(np.uint8)
         elif space == "MINISWHITE" and pixels.dtype.kind == "u":
             pixels = pixels.dtype.type(2**page.bitspersample - 1) - pixels
         elif space == "MINISWHITE":

@@ -6,7 +6,6 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,29 +14,12 @@ import numpy as np
 from elsewise.data.affines import is_affine
 from elsewise.errors import InputError
 from elsewise.extras import require
+from elsewise.io.image_files import MAX_PIXELS, Scan
 
-MAX_VALUES = 50_000_000
 MAX_CHANNELS = 8
 _LONGEST_HEADER = 540
 # By the header's code for metres and for microns. Any other unit counts as millimetres.
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a file's header says of the volume that `read_nifti` gives.
-
-    Attributes:
-        shape: (D, H, W) or (D, H, W, C).
-        dtype: The smallest that holds the values once they are scaled.
-        affine: To millimetres.
-        is_oriented: False if the file has no orientation, so that `affine` is a convention.
-    """
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    affine: np.ndarray
-    is_oriented: bool
 
 
 def is_nifti(path: Path) -> bool:
@@ -46,55 +28,54 @@ def is_nifti(path: Path) -> bool:
 
 def fits_nifti(shape: tuple[int, ...]) -> bool:
     """Whether a file with a volume of this shape could be read again."""
-    return math.prod(shape[3:]) <= MAX_CHANNELS and math.prod(shape) <= MAX_VALUES
+    return math.prod(shape[3:]) <= MAX_CHANNELS and math.prod(shape) <= MAX_PIXELS
 
 
-def read_layout(path: Path) -> Layout:
-    """Refuses whatever can be refused without loading the voxels."""
-    orientations = require("nibabel.orientations", "files")
+def read_nifti(path: Path) -> Scan:
+    """Scaled, and in millimetres. Its `space` is 0 if the affine is only a convention."""
     with _opened(path) as (image, file):
         stored, header = image.dataobj, image.header
         _check_contents(path, stored.shape, stored.dtype)
-        _check_length(path, file, stored.offset + math.prod(stored.shape) * stored.dtype.itemsize)
-    if not is_affine(image.affine):
-        raise InputError(f"{path.name} has an affine that places no 3-D grid. Repair its header.")
-    turn = orientations.io_orientation(image.affine)
-    affine = image.affine @ orientations.inv_ornt_aff(turn, stored.shape)
-    affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
-    sides = [stored.shape[axis] for axis in np.argsort(turn[:, 0])]
-    dtype = stored.dtype.newbyteorder("=")
-    # nibabel moves the scaling from the header to `dataobj`, with 1 and 0 where there is none.
-    is_scaled = (stored.slope, stored.inter) != (1, 0)
-    return Layout(
-        shape=(*sides, *_channel_axes(stored.shape)),
-        dtype=np.result_type(dtype, np.float32) if is_scaled else dtype,
-        affine=affine,
-        is_oriented=bool(header["sform_code"] or header["qform_code"]),
-    )
-
-
-def read_nifti(path: Path) -> np.ndarray:
-    """Scaled, with axes that run as nearly as they can to the right, front and top."""
-    orientations = require("nibabel.orientations", "files")
-    with _opened(path) as (image, file):
-        voxels = np.asarray(image.dataobj)
+        if not is_affine(affine := image.affine.copy()):
+            raise InputError(f"{path.name} has an affine that places no 3-D grid. Repair it.")
+        dtype = stored.dtype.newbyteorder("=")
+        # nibabel moves the scaling from the header to `dataobj`, with 1 and 0 where there is none.
+        is_scaled = (stored.slope, stored.inter) != (1, 0)
+        voxels = np.asarray(stored).astype(
+            np.result_type(dtype, np.float32) if is_scaled else dtype
+        )
         # nibabel stops at the last voxel, and gzip tests its checksum only at the end.
         file.seek(0, os.SEEK_END)
+    # A volume that is NaN throughout is a missing value.
+    if not np.isfinite(voxels).all() and not np.isnan(voxels).all():
+        raise InputError(
+            f"{path.name} has voxels that are NaN or infinite. Fill them, with 0 where they lie "
+            "outside a mask."
+        )
+    affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
     voxels = voxels.reshape(*voxels.shape[:3], *_channel_axes(voxels.shape))
-    return orientations.apply_orientation(voxels, orientations.io_orientation(image.affine))
+    return Scan(*in_ras(voxels, affine), space=int(header["sform_code"] or header["qform_code"]))
 
 
-def write_nifti(stem: Path, voxels: np.ndarray, affine: np.ndarray) -> Path:
-    """Unscaled, so that the values stay exact. Returns the path with its ending."""
+def in_ras(voxels: np.ndarray, affine: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With axes that run as nearly as they can to the right, front and top."""
+    orientations = require("nibabel.orientations", "files")
+    turn = orientations.io_orientation(affine)
+    turned = orientations.apply_orientation(voxels, turn)
+    return turned, affine @ orientations.inv_ornt_aff(turn, voxels.shape)
+
+
+def write_nifti(path: Path, voxels: np.ndarray, affine: np.ndarray, space: int) -> None:
+    """Unscaled, so that the values stay exact."""
     # NIfTI has no type for these two.
     dtype = {"bool": "uint8", "float16": "float32"}.get(voxels.dtype.name, voxels.dtype.name)
     image = require("nibabel", "files").Nifti1Image(voxels.astype(dtype), affine, dtype=dtype)
-    # nibabel sets only the sform, and some programs look only at the qform.
-    image.header.set_qform(affine, code="aligned")
+    # Some programs look only at the qform. The code 0 would make all ignore the affine.
+    image.set_sform(affine, code=space or "aligned")
+    image.set_qform(affine, code=space or "aligned")
     image.header.set_xyzt_units("mm")
-    path = stem.with_name(f"{stem.name}.nii.gz")
-    image.to_filename(path)
-    return path
+    content = image.to_bytes()
+    path.write_bytes(gzip.compress(content, 1) if _is_compressed(path) else content)
 
 
 @contextmanager
@@ -139,9 +120,9 @@ def _check_contents(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None
             f"{path.name} has shape {shape}, like a series of volumes; the limit is one axis of "
             f"{MAX_CHANNELS} channels. Keep one volume of it, or their mean."
         )
-    if math.prod(shape) > MAX_VALUES:
+    if math.prod(shape) > MAX_PIXELS:
         raise InputError(
-            f"{path.name} has shape {shape}, which is over {MAX_VALUES:,} values. Shrink or crop "
+            f"{path.name} has shape {shape}, which is over {MAX_PIXELS:,} values. Shrink or crop "
             "it first."
         )
     if dtype.kind not in "iuf":
@@ -149,14 +130,3 @@ def _check_contents(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None
             f"{path.name} has complex or packed colour voxels. Save it as real numbers, with any "
             "channels along a fourth axis."
         )
-
-
-def _check_length(path: Path, file: Any, needed: int) -> None:
-    if _is_compressed(path):
-        # A gzip file ends with its unpacked length, which spares unpacking a sound one twice.
-        with path.open("rb") as packed:
-            packed.seek(-4, os.SEEK_END)
-            if int.from_bytes(packed.read(), "little") == needed:
-                return
-    if (length := file.seek(0, os.SEEK_END)) < needed:
-        raise EOFError(f"it has {length:,} of {needed:,} bytes")

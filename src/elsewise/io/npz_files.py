@@ -47,7 +47,9 @@ def read_npz(
     kinds = dict.fromkeys(volumes, Volume.name) | {
         name: Kind.from_json(saved[name]) for name in saved
     }
-    return frame, arrays, kinds, affines[0] if affines else None
+    # The identity stands for no affine, as in a Dataset.
+    is_placed = affines and not np.array_equal(affines[0], np.eye(4))
+    return frame, arrays, kinds, affines[0] if is_placed else None
 
 
 def _entry(column: pd.Series) -> np.ndarray:

@@ -15,26 +15,27 @@ import pandas as pd
 from elsewise.data.conditions import NO_TARGET, mask_from_targets
 from elsewise.data.dataset import Dataset
 from elsewise.data.kind_inference import Guide, are_counts, declares_labels
-from elsewise.data.kinds import Counts, Volume
+from elsewise.data.kinds import Counts, Mask
 from elsewise.diagnostics import DataWarning, warn
 from elsewise.errors import InputError, check_known
 from elsewise.io.anndata_files import EXPRESSION, read_h5ad
 from elsewise.io.cells import Labels, blank_out
+from elsewise.io.dicom_files import is_dicom
 from elsewise.io.files import check_exists
+from elsewise.io.image_files import resized
 from elsewise.io.image_folder import (
     class_subfolders,
+    file_column_of,
     find_metadata,
     listed_paths,
-    read_images,
-    resized_images,
     saved_kinds,
 )
+from elsewise.io.image_stacks import checked_size, read_stack
 from elsewise.io.morphomnist import read_morphomnist, splits_in
 from elsewise.io.nifti_files import is_nifti
 from elsewise.io.npz_files import read_npz
 from elsewise.io.reading_options import PARQUET_ENDINGS, ReadingOptions, table_format
 from elsewise.io.tables import TEXT_ENDINGS, WORKBOOK_ENDINGS
-from elsewise.io.volume_folder import read_volumes
 
 
 @dataclass
@@ -60,7 +61,7 @@ def read(
     encoding: str = "utf-8-sig",
     sheet: str | None = None,
     metadata: str | Path = "metadata.csv",
-    file_column: str = "file_name",
+    file_column: str | Mapping[str, str] = "file_name",
     resize: int | tuple[int, ...] | None = None,
     control: str | None = None,
     layer: str | None = None,
@@ -83,7 +84,8 @@ def read(
         encoding: The encoding of a text table that is not UTF-8.
         sheet: The sheet to read, in a workbook that has several.
         metadata: An image folder's table, with one row an image.
-        file_column: That table's column of file names, which becomes the row index.
+        file_column: That table's column of file names, which becomes the row index. For several
+            arrays a row, each one's name to its column. A listed folder is a DICOM series.
         resize: The side, or (height, width), to bring every image of a folder to. For volumes,
             one side or three.
         control: A word in the `intervened` column that means no target, alone or as in "A+ctrl".
@@ -130,7 +132,8 @@ def read(
         elif splits_in(path):
             contents = _read_morphomnist(path, options, labelled)
         else:
-            contents = _read_image_folder(path, options, labelled)
+            contents = _read_image_folder(path, options, labelled, kinds)
+            kinds = {name: kinds[name] for name in kinds if name not in contents.arrays}
     frame, arrays, kinds = contents.frame, contents.arrays, contents.kinds | kinds
     mask = None
     if intervened is not None:
@@ -194,10 +197,10 @@ def _read_file(path: Path, options: ReadingOptions, labelled: Labels) -> _Conten
         kinds = {EXPRESSION: Counts.name} if are_counts(matrix) else {}
         frame = blank_out(frame, options.missing, labelled)
         return _Contents(frame, {EXPRESSION: matrix}, kinds, features={EXPRESSION: features})
-    if is_nifti(path):
+    if is_nifti(path) or is_dicom(path):
         raise InputError(
-            f"{path.name} is one volume. List it in a metadata.csv beside it, under file_name, "
-            "and read the folder."
+            f"{path.name} is one {'volume' if is_nifti(path) else 'DICOM file'}. List it in a "
+            "metadata.csv beside it, under file_name, and read the folder."
         )
     raise InputError(f"Cannot read {path.name}. Save it as .csv, .xlsx, .parquet, .npz or .h5ad.")
 
@@ -208,29 +211,39 @@ def _read_morphomnist(path: Path, options: ReadingOptions, labelled: Labels) -> 
     read_table = partial(options.read_table, labelled=labelled)
     frame, images = read_morphomnist(path, options.split, read_table)
     if options.resize is not None:
-        images = resized_images(images, options.resize)
+        size = checked_size(options.resize, 2)
+        images = np.stack([resized(image, *size) for image in images])
     return _Contents(frame, {"image": images}, {"digit": "categorical"})
 
 
-def _read_image_folder(path: Path, options: ReadingOptions, labelled: Labels) -> _Contents:
-    folder, file_column = path / (options.split or ""), options.file_column
-    table, kinds = find_metadata(folder, options.metadata), saved_kinds(folder)
+def _read_image_folder(
+    path: Path, options: ReadingOptions, labelled: Labels, declared: Mapping[str, Any]
+) -> _Contents:
+    folder, columns = path / (options.split or ""), options.file_columns
+    table, saved = find_metadata(folder, options.metadata), saved_kinds(folder)
+    written = [name for name, kind in saved.items() if kind.is_array]
+    if written and options.file_column == "file_name":
+        columns = {written[0]: "file_name"} | {name: file_column_of(name) for name in written[1:]}
     if table is None:
         options.allow_only(["split", "resize"], folder, "a folder with a subfolder for each class")
-        frame, kinds = class_subfolders(folder), {"label": "categorical"}
+        frame, saved = class_subfolders(folder), {"label": "categorical"}
     else:
         allowed, form = table_format(table)
         options.allow_only([*allowed, "split", "metadata", "file_column", "resize"], table, form)
-        known = {name: kind.labels for name, kind in kinds.items() if kind.has_labels}
+        known = {name: kind.labels for name, kind in saved.items() if kind.has_labels}
         frame = options.read_table(table, {**known, **labelled})
-    kinds = {name: kind for name, kind in kinds.items() if name in frame}
     spelt = {name.casefold().replace(" ", "_"): name for name in frame}
-    frame = frame.rename(columns={spelt.get(file_column.casefold(), file_column): file_column})
+    frame = frame.rename(columns={spelt.get(one.casefold(), one): one for one in columns.values()})
     where = f"{options.metadata} (name its column of files with file_column=)"
-    check_known([file_column], frame.columns, where)
-    frame = frame.set_index(file_column)
-    paths = listed_paths(folder, frame.index)
-    if any(is_nifti(listed) for listed in paths):
-        volumes, affine = read_volumes(paths, options.resize)
-        return _Contents(frame, {"image": volumes}, kinds | {"image": Volume.name}, affine)
-    return _Contents(frame, {"image": read_images(paths, options.resize)}, kinds)
+    check_known(listed := list(columns.values()) or ["file_name"], frame.columns, where)
+    paths = {name: listed_paths(folder, frame[column]) for name, column in columns.items()}
+    frame = frame.set_index(listed[0]).drop(columns=listed[1:], errors="ignore")
+    contents = _Contents(frame, kinds={name: saved[name] for name in saved if name in frame})
+    masks = {name: Mask(kind.of) for name, kind in saved.items() if isinstance(kind, Mask)}
+    first = None
+    for name, files in paths.items():
+        stack = read_stack(name, files, options.resize, declared.get(name, masks.get(name)), first)
+        first = first or stack.first
+        contents.arrays[name], contents.kinds[name] = stack.pixels, stack.kind
+        contents.affine = stack.affine if contents.affine is None else contents.affine
+    return contents

@@ -1,6 +1,6 @@
 """The options of `read` that only some formats can act on."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -36,10 +36,16 @@ class ReadingOptions:
     encoding: str = "utf-8-sig"
     sheet: str | None = None
     metadata: str = "metadata.csv"
-    file_column: str = "file_name"
+    file_column: str | Mapping[str, str] = "file_name"
     resize: int | tuple[int, ...] | None = None
     not_missing: tuple[str, ...] = ()
     layer: str | None = None
+
+    @property
+    def file_columns(self) -> dict[str, str]:
+        """For each array of a folder, the column that names its files."""
+        given = self.file_column
+        return {"image": given} if isinstance(given, str) else dict(given)
 
     def allow_only(self, names: Collection[str], path: Path, form: str) -> None:
         """Refuse every other option that was changed. `form` says what is at `path`."""
@@ -61,7 +67,7 @@ class ReadingOptions:
                 path, lines=True, dtype=False, convert_dates=False, precise_float=True
             )
             return blank_out(frame, self.missing, labelled)
-        labelled = {**labelled, self.file_column: (), "": ()}
+        labelled = {**labelled, **dict.fromkeys([*self.file_columns.values(), ""], ())}
         reader = CellReader(self.decimal, self.missing, self.not_missing, labelled)
         return read_table(path, reader, self.encoding, self.sheet)
 

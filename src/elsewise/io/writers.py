@@ -1,42 +1,105 @@
 """A Dataset to a file or folder that `read` opens."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-import pandas as pd
+import numpy as np
 
 from elsewise.data.conditions import NO_TARGET, conditions_from_targets
-from elsewise.data.dataset import Dataset, labelled_frame, with_columns
-from elsewise.data.kinds import Image, Kind, Vector, Volume
-from elsewise.errors import InputError, listing
+from elsewise.data.dataset import Data, Dataset, as_dataset, labelled_frame, with_columns
+from elsewise.data.kinds import Kind, Picture, Vector
+from elsewise.errors import InputError, check_known, listing
 from elsewise.extras import require
+from elsewise.io.dicom_writing import fits_dicom, write_dicom
 from elsewise.io.files import check_new_folder, check_writable, replacing_path
-from elsewise.io.image_files import write_image
-from elsewise.io.image_folder import KINDS_FILE
+from elsewise.io.image_files import fits_png, image_endings, write_image
+from elsewise.io.image_folder import KINDS_FILE, file_column_of
 from elsewise.io.nifti_files import fits_nifti, write_nifti
 from elsewise.io.npz_files import write_npz
 from elsewise.io.tables import write_table
 
+# The first of each is for a file that has none of them.
+_ENDINGS = {
+    "png": (".png",),
+    "tiff": (".tiff", ".tif"),
+    "nifti": (".nii.gz", ".nii"),
+    "dicom": (".dcm", ".dicom"),
+}
 
-def check_destination(path: Path, arrays: Mapping[str, Kind]) -> None:
-    """`arrays` has the kinds of the vectors, images and volumes that are to be written."""
+
+def write(data: Data, path: str | Path, format: str | None = None) -> None:
+    """Write a file or folder that `read` opens. It appears whole or not at all.
+
+    Args:
+        data: The rows, such as a model's counterfactuals.
+        path: A .csv or .tsv file for a table; an .npz file for any arrays; an .h5ad file for one
+            vector a row; or, without an ending, a new folder for images, volumes and masks. An NPZ
+            file or a folder keeps the kinds.
+        format: Of a folder's files: "png", "tiff", "nifti" or "dicom". By default, what was read
+            from DICOM is written as DICOM. Other files keep their format if it loses nothing.
+
+    Returns:
+        Nothing. Where rows are labelled by text, as those of a folder are, the files take those
+        names. A name that recurs gets a number.
+
+    >>> frame = pd.DataFrame({"dose": [0.5, 1.5]}, index=["left.png", "right.jpg"])
+    >>> ew.write(ew.Dataset(frame, arrays={"image": np.zeros((2, 8, 8), np.uint8)}), "scans")
+    >>> ew.read("scans").index.tolist()
+    ['left.png', 'right.png']
+    """
+    data, path = as_dataset(data), Path(path).expanduser()
+    columns = data.to_frame()
+    arrays = {name: data.kind(name) for name in data.names if name not in columns}
+    check_destination(path, arrays, format)
+    kinds = {name: data.kind(name).to_json() for name in data.names if data.is_declared(name)}
+    data = with_targets_listed(data)
+    frame = labelled_frame(data)
+    if path.suffix.lower() == ".h5ad":
+        with replacing_path(path) as scratch:
+            data.to_anndata().write_h5ad(scratch)
+    elif path.suffix.lower() == ".npz":
+        volumes = [name for name, kind in arrays.items() if kind.spatial_axes == 3]
+        write_npz(path, frame, {name: data[name] for name in arrays}, volumes, data.affine, kinds)
+    elif path.suffix:
+        write_table(frame, path)
+    else:
+        kinds = {name: kind for name, kind in kinds.items() if name not in arrays}
+        # A lone array is read as "image". Others are told apart by their kinds.
+        kinds |= {name: kind.to_json() for name, kind in arrays.items() if len(arrays) > 1}
+        with replacing_path(path) as folder:
+            folder.mkdir()
+            files = _written_files(folder, data, arrays, format)
+            others = frame.drop(columns=list(files), errors="ignore")
+            write_table(others.assign(**files)[[*files, *others]], folder / "metadata.csv")
+            (folder / KINDS_FILE).write_text(json.dumps(kinds), encoding="utf-8")
+
+
+def check_destination(path: Path, arrays: Mapping[str, Kind], format: str | None) -> None:
+    """`arrays` has the kinds of the vectors, images, volumes and masks that are to be written."""
     ending = path.suffix.lower()
-    is_one_image = len(arrays) == 1 and all(_fits_one_file(kind) for kind in arrays.values())
+    if format is not None:
+        check_known([format], _ENDINGS, "the formats")
+        if ending:
+            raise InputError(f"format= (--format) is for a folder, but {path.name} has an ending.")
     if ending == ".npz" or (ending in (".csv", ".tsv") and not arrays):
         check_writable(path)
     elif ending == ".h5ad" and [isinstance(kind, Vector) for kind in arrays.values()] == [True]:
         check_writable(path)
         require("anndata", "cells")
-    elif not ending and is_one_image:
+    elif not ending and arrays and all(map(_formats_for, arrays.values())):
         check_new_folder(path)
-        if any(isinstance(kind, Volume) for kind in arrays.values()):
-            require("nibabel", "files")
+        for name, kind in arrays.items():
+            if isinstance(kind, Picture) and format not in (None, *_formats_for(kind)):
+                raise InputError(
+                    f"{format} cannot hold {name!r}, which is {kind}. Choose from "
+                    f"{listing(_formats_for(kind))}."
+                )
     elif arrays:
         raise InputError(
             f"{path.name} cannot hold {listing(arrays)}. Name an .npz file, an .h5ad file for one "
-            "vector a row, or a folder for one image or volume a row."
+            "vector a row, or a folder for images, volumes and masks."
         )
     else:
         raise InputError(f"Cannot write a table to {path.name}. End it in .csv, .tsv or .npz.")
@@ -50,35 +113,61 @@ def with_targets_listed(data: Dataset) -> Dataset:
     return with_columns(data, {"intervened": targets.array})
 
 
-def write_dataset(data: Dataset, path: Path) -> None:
-    """Where the format has room, it keeps the kinds that were declared."""
-    columns = data.to_frame()
-    arrays = {name: data[name] for name in data.names if name not in columns}
-    check_destination(path, {name: data.kind(name) for name in arrays})
-    kinds = {name: data.kind(name).to_json() for name in data.names if data.is_declared(name)}
-    data = with_targets_listed(data)
-    frame = labelled_frame(data)
-    if path.suffix.lower() == ".h5ad":
-        with replacing_path(path) as scratch:
-            data.to_anndata().write_h5ad(scratch)
-    elif path.suffix.lower() == ".npz":
-        volumes = [name for name in arrays if isinstance(data.kind(name), Volume)]
-        write_npz(path, frame, arrays, volumes, data.affine, kinds)
-    elif path.suffix:
-        write_table(frame, path)
-    else:
-        with replacing_path(path) as folder:
-            _write_folder(folder, frame, data, *arrays)
-            scalars = {name: kind for name, kind in kinds.items() if name not in arrays}
-            (folder / KINDS_FILE).write_text(json.dumps(scalars), encoding="utf-8")
+def _formats_for(kind: Kind) -> list[str]:
+    """Those that can hold it, the usual one first."""
+    holds = {
+        "png": kind.spatial_axes == 2 and fits_png(kind.dtype, kind.shape[2:]),
+        "tiff": kind.spatial_axes == 2,
+        "nifti": kind.spatial_axes == 3 and fits_nifti(kind.shape),
+        "dicom": isinstance(kind, Picture) and fits_dicom(kind),
+    }
+    return [name for name in holds if holds[name]]
 
 
-def _write_folder(folder: Path, frame: pd.DataFrame, data: Dataset, name: str) -> None:
-    write = write_image if data.affine is None else partial(write_nifti, affine=data.affine)
-    folder.mkdir()
-    files = [write(folder / f"{row:06d}", image).name for row, image in enumerate(data[name])]
-    write_table(frame.assign(file_name=files)[["file_name", *frame]], folder / "metadata.csv")
+def _written_files(
+    folder: Path, data: Dataset, arrays: Mapping[str, Kind], format: str | None
+) -> dict[str, list[str]]:
+    """The table's columns of file names. Each array after the first has a subfolder."""
+    labels, taken = data.index.get_level_values(0), {"metadata.csv", KINDS_FILE}
+    if labels.inferred_type != "string":
+        labels = [f"{row:06d}" for row in range(len(data))]
+    space = next((kind.space for kind in arrays.values() if isinstance(kind, Picture)), 0)
+    columns: dict[str, list[str]] = {}
+    affine = np.eye(4) if data.affine is None else data.affine
+    for name, kind in arrays.items():
+        formats = _formats_for(kind)
+        usual = "dicom" if getattr(kind, "modality", None) else None
+        formats = [one for one in formats if one == (format or usual)] or formats
+        endings = [ending for one in formats for ending in _ENDINGS[one]]
+        save: Callable[[Path, np.ndarray], None] = write_image
+        if formats[0] == "dicom" and isinstance(kind, Picture):
+            # A series is a folder, and a file from a PACS has no ending.
+            save = partial(write_dicom, kind=kind, affine=affine)
+            endings = [""] if kind.spatial_axes == 3 else [*endings, *[""] * bool(usual)]
+        elif formats[0] == "nifti":
+            save = partial(write_nifti, affine=affine, space=space)
+        if formats[0] != "dicom":
+            endings = [ending for ending in endings if ending not in _ENDINGS["dicom"]]
+        prefix = f"{name}/" if columns else ""
+        files = [_new_name(prefix + label, endings, taken) for label in labels]
+        for file, pixels in zip(files, data[name], strict=True):
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            save(folder / file, pixels)
+        columns[file_column_of(name) if columns else "file_name"] = files
+    return columns
 
 
-def _fits_one_file(kind: Kind) -> bool:
-    return isinstance(kind, Image) or (isinstance(kind, Volume) and fits_nifti(kind.shape))
+def _new_name(label: str, endings: list[str], taken: set[str]) -> str:
+    """A path inside the folder, as like `label` as it can be. It is added to `taken`."""
+    path = PureWindowsPath(label)
+    parts = [part for part in path.parts if part not in (path.anchor, "..")]
+    stem = "/".join(parts).replace(":", "_") or "_"
+    old = max((one for one in image_endings() if stem.lower().endswith(one)), key=len, default="")
+    stem, ending = stem[: len(stem) - len(old)], stem[len(stem) - len(old) :]
+    ending = ending if old in endings else endings[0]
+    name, count = stem + ending, 1
+    while name.casefold() in taken:
+        count += 1
+        name = f"{stem}-{count}{ending}"
+    taken.add(name.casefold())
+    return name

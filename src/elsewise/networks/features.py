@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from elsewise.data.kinds import Categorical, Kind, OrderedLabels
+from elsewise.data.kinds import Angle, Categorical, Kind, OrderedLabels
 from elsewise.data.rows import Parents, Rows
 from elsewise.errors import InputError, listing
 from elsewise.networks.encoders import ArrayEncoder
@@ -18,7 +18,7 @@ _ROWS_FOR_STATISTICS = 50_000
 def _plain_size(kind: Kind) -> int:
     if isinstance(kind, Categorical):
         return len(kind.labels) if len(kind.labels) > 2 else 1
-    return kind.size
+    return 2 if isinstance(kind, Angle) else kind.size
 
 
 def is_embedded(kind: Kind) -> bool:
@@ -28,6 +28,9 @@ def is_embedded(kind: Kind) -> bool:
 def plain_columns(kind: Kind, codes: Tensor) -> Tensor:
     if isinstance(kind, Categorical) and len(kind.labels) > 2:
         return nn.functional.one_hot(codes.long(), len(kind.labels)).double()
+    if isinstance(kind, Angle):
+        radians = codes.double() * (2 * torch.pi / kind.period)
+        return torch.stack([radians.cos(), radians.sin()], 1)
     if isinstance(kind, OrderedLabels) and kind.is_numeric:
         codes = codes.new_tensor(kind.labels)[codes.long()]
     return codes.reshape(len(codes), _plain_size(kind)).double()

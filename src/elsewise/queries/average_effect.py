@@ -19,8 +19,9 @@ from elsewise.errors import InputError, check_known
 from elsewise.io.graphs import GraphLike
 from elsewise.queries.answers import Answer, with_diagnostics
 from elsewise.queries.expectations import expected_outcomes
+from elsewise.queries.image_scores import ImageScores
 from elsewise.queries.intervals import Target
-from elsewise.queries.outcomes import Outcomes, described
+from elsewise.queries.outcomes import Outcomes, described, event_numbers
 from elsewise.queries.study import Comparison, NoStudy, Study
 from elsewise.queries.subgroups import points_along, subgroups
 from elsewise.scm.engine.interventions import Do
@@ -164,6 +165,10 @@ def effect(
         for warning in found:
             if not isinstance(warning, UncertaintyWarning | ExtrapolationWarning):
                 warn(warning)
+    elif model.kinds[outcome].spatial_axes and callable(event) and paths is None:
+        scorer = partial(event_numbers, event, outcome)
+        scores = ImageScores(model, cases, outcome, scorer, (do, versus), draws, level, seed)
+        outcomes, estimate = scores.outcomes, scores.estimate
     else:
         outcomes = Outcomes(model, cases, outcome, event, draws, level, seed)
         estimate = partial(outcomes.intervals.for_mean, outcomes.change(do, versus, paths))

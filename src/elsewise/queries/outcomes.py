@@ -1,7 +1,7 @@
 """One variable of the same cases, in any worlds that a question asks for."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from elsewise.data.cases import Cases
+from elsewise.data.kinds import Angle
 from elsewise.diagnostics import UncertaintyWarning, warn
 from elsewise.errors import InputError, check_count, check_known, check_level, listing
 from elsewise.graphs.bidirected import confounded_pairs
@@ -36,6 +37,7 @@ class Outcomes:
         also: Other variables that the question reads.
         unknown: The variables of `cases` that the model is not told of.
         draws_a_member: How many to take of each member, whatever `draws` says.
+        is_exact: Whether the question is known to have one answer, so that one draw is enough.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Outcomes:
         also: Collection[str] = (),
         unknown: Collection[str] = (),
         draws_a_member: int | None = None,
+        is_exact: bool = False,
     ) -> None:
         self.cases = cases
         check_level(level)
@@ -60,7 +63,7 @@ class Outcomes:
         check_known(wanted, model.kinds, "the graph")
         self.model, self.name, self.event, self.level = model, outcome, event, level
         self.kind = model.kinds[outcome]
-        if event is None and not self.kind.is_numeric:
+        if event is None and (not self.kind.is_numeric or isinstance(self.kind, Angle)):
             raise InputError(
                 f"{outcome!r} is {self.kind}, not a number. Say what to count with event=: a "
                 "label or a function."
@@ -79,7 +82,10 @@ class Outcomes:
             members = len(self.state.graphs)
         usual = min(_MAX_USUAL_DRAWS, entries // len(rows), ceiling)
         each = max(1, usual // members) if draws is None else math.ceil(draws / members)
-        self.query = Query.about(self.state, rows, members * (draws_a_member or each), seed, wanted)
+        self.state, count = (
+            (model._state, 1) if is_exact else (self.state, members * (draws_a_member or each))
+        )
+        self.query = Query.about(self.state, rows, count, seed, wanted)
         self.intervals = self.intervals_for(self.query.member_of_draw)
 
     def intervals_for(self, member_of_draw: np.ndarray) -> Intervals:
@@ -157,12 +163,8 @@ class Outcomes:
     def numbers(self, codes: torch.Tensor) -> np.ndarray:
         values = np.asarray(self.kind.decode(codes.contiguous().numpy()))
         if callable(self.event):
-            values = np.asarray(self.event(values))
-        elif self.event is not None:
-            values = values == self.event
-        if values.shape != (len(codes),) or values.dtype.kind in "US":
-            raise InputError(f"event must give one number for each value of {self.name!r}.")
-        return values.astype(float)
+            return event_numbers(self.event, self.name, values)
+        return (values if self.event is None else values == self.event).astype(float)
 
     @property
     def label(self) -> str:
@@ -171,6 +173,13 @@ class Outcomes:
         if callable(self.event):
             return f"the event in {self.name}"
         return f"P({self.name} = {self.event})"
+
+
+def event_numbers(event: Callable[[np.ndarray], Any], name: str, values: np.ndarray) -> np.ndarray:
+    numbers = np.asarray(event(values))
+    if numbers.shape != (len(values),) or numbers.dtype.kind in "US":
+        raise InputError(f"event must give one number for each value of {name!r}.")
+    return numbers.astype(float)
 
 
 def check_independent_noises(model: CausalModel, outcome: str, question: str) -> None:

@@ -10,6 +10,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from elsewise.data.kinds import Angle
 from elsewise.data.rows import Parents
 from elsewise.diagnostics import ExtrapolationWarning, OutOfRangeWarning, warn
 from elsewise.errors import row_listing
@@ -160,6 +161,8 @@ class Extrapolation:
 
     def _warn_of_range(self, name: str) -> bool:
         """A shift of every row takes the outermost few just out of range, which is no news."""
+        if isinstance(self.state.kinds[name], Angle):
+            return False  # Its range has no ends, so only its distance tells.
         ranges: list[tuple[str, Sequence[float]]] = [(name, self.state.ranges[name])]
         # A child that was recorded in only some rows knows a narrower range.
         for family in sorted(self._readers[name]):

@@ -16,7 +16,7 @@ import torch
 from elsewise.data.cases import Cases
 from elsewise.data.dataset import Dataset, columns_of, kind_of
 from elsewise.data.guesses import warn_of_guessed_kinds
-from elsewise.data.kinds import KINDS, Kind, missing_rows
+from elsewise.data.kinds import KINDS, Angle, Kind, Mask, missing_rows
 from elsewise.data.large_arrays import row_slices
 from elsewise.data.rows import Rows
 from elsewise.diagnostics import (
@@ -37,6 +37,7 @@ from elsewise.mechanisms.settings import constructor_settings, to_json
 from elsewise.mechanisms.variants import Assessable, Assessment, varied
 from elsewise.progress import progress_bar
 from elsewise.randomness import derived_seed, torch_generator
+from elsewise.scm.appearance import Appearance
 from elsewise.scm.conditions import with_conditions
 from elsewise.scm.confounding import Confounding
 from elsewise.scm.engine.support import Support
@@ -53,6 +54,7 @@ from elsewise.training.trainer import Trainer
 
 MAX_MEMBERS = 100_000
 _MIN_ROWS = 5
+_LONGEST_SIDE = 1024
 # Against one for a light mechanism with all its replicates.
 _HEAVY_SHARE = 20
 
@@ -129,6 +131,7 @@ def fit_model(
         if options.groups is not None and not columns_of(data, [options.groups]):
             raise unknown_name(options.groups, data.names, "the data, but is named by groups")
         cases = Schema(kinds, groups=options.groups).encode(data)
+        _check_angles(cases, graphs)
         for name in added:
             graphs, conditions = with_conditions(cases, name, graphs, chosen)
             cases.was_set = conditions.was_set(cases.was_set, condition)
@@ -213,6 +216,10 @@ class _Fit:
         supports = {
             family: Support.of(rows, self.kinds, self.seed) for family, rows in self.rows.items()
         }
+        appearances = {
+            family: Appearance.of(rows, self.kinds[family.name], self.kinds)
+            for family, rows in self.rows.items()
+        }
         if heavy:
             self.trainer.workers.warm_up()
         light_budget = self.budget.part(share=len(light) / (len(light) + _HEAVY_SHARE * len(heavy)))
@@ -239,6 +246,8 @@ class _Fit:
             family: Fitted(self.replicates[family], len(rows), supports[family])
             for family, rows in self.rows.items()
         }
+        for family, appearance in appearances.items():
+            fitted[family].appearance = appearance
         for family, assessment in self.assessments.items():
             if assessment is not None:
                 fitted[family].variants = assessment.variants
@@ -351,6 +360,15 @@ def _frozen_kinds(
     kinds = {}
     for name in names:
         kind = kind_of(data, name)
+        if isinstance(kind, Mask):
+            raise InputError(
+                f"{name!r} is a mask, and follows {kind.of!r}. Take it out of the graph."
+            )
+        if name not in chosen and kind.spatial_axes == 2 and max(kind.shape[:2]) > _LONGEST_SIDE:
+            raise InputError(
+                f"{name!r} is {kind}, and a fit takes sides of up to {_LONGEST_SIDE:,} pixels. "
+                "Use resize= (--resize), or fit on patches and ask with tile=True (--tile)."
+            )
         if name in chosen and kind.name not in chosen[name].kinds:
             wanted = KINDS.get(next(iter(chosen[name].kinds), ""))
             if (
@@ -369,6 +387,18 @@ def _frozen_kinds(
         kinds[name] = kind
     warn_of_guessed_kinds(data, kinds)
     return kinds
+
+
+def _check_angles(cases: Cases, graphs: Sequence[nx.DiGraph]) -> None:
+    """An angle's own mechanism works on a line, so it needs a place to cut the circle."""
+    for name, kind in cases.kinds.items():
+        if not isinstance(kind, Angle) or not any(graph.pred[name] for graph in graphs):
+            continue
+        if np.nanmax(cases.codes[name]) - np.nanmin(cases.codes[name]) > 0.9 * kind.period:
+            raise InputError(
+                f"The angle {name!r} goes all round the circle, so it can be a cause but not an "
+                "effect. Take its causes out of the graph, or model its sine and cosine."
+            )
 
 
 def _usable_rows(cases: Cases, families: Iterable[Family]) -> dict[Family, Rows]:

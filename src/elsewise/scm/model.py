@@ -1,6 +1,7 @@
 """The queries that every fitted model answers."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 import networkx as nx
@@ -22,6 +23,7 @@ from elsewise.mechanisms import Mechanism
 from elsewise.scm.densities import log_densities
 from elsewise.scm.engine.interventions import Do, Interventions
 from elsewise.scm.engine.results import Collector, Counterfactuals, Samples
+from elsewise.scm.pictures import Pictures, field_kinds
 from elsewise.scm.query import Query, Scenario
 from elsewise.scm.saving import state_to_saved
 from elsewise.scm.schema import Schema
@@ -116,6 +118,7 @@ class CausalModel:
         draws: int | None = None,
         seed: int = 0,
         paths: GraphLike | None = None,
+        tile: bool = False,
     ) -> Counterfactuals:
         """Say what the same individuals would have been, had `do` been done.
 
@@ -128,9 +131,11 @@ class CausalModel:
                 Without it you get the one answer, or one draw and a warning if there are many.
             seed: Seeds whatever has to be drawn.
             paths: Only these edges carry the change; the others carry the factual values.
+            tile: Edit images that are larger than the training patches, in overlapping tiles.
 
         Returns:
-            A Dataset of every variable, with `.effective_sample_size` and `.diagnostics`.
+            A Dataset of every variable, with `.effective_sample_size` and `.diagnostics`. Masks
+            move with their images, and other columns outside the graph stay as they were.
 
         >>> case = patients[:1]
         >>> more = model.counterfactual(case, {"dose": lambda dose: dose + 1}, draws=3)
@@ -138,14 +143,20 @@ class CausalModel:
         array([-2., -2., -2.])
         """
         with recording() as diagnostics:
-            cases = encoded(self, data)
+            rows = checked_rows(self, data)
+            fields = field_kinds(self.kinds, rows) if tile else {}
+            cases = replace(self._schema, kinds=self.kinds | fields).encode(rows)
             actions = self._schema.interventions(do, cases)
             held = () if paths is None else edges_off(self._state, paths, do)
-            query = Query.about(self._state, cases, 1 if draws is None else draws, seed)
-            collector = Collector(cases.kinds, len(cases), query.draws)
+            pictures = Pictures(self._state, cases, fields, actions, held)
+            wanted = [name for name in self.kinds if name not in fields] if fields else None
+            count = 1 if draws is None else draws
+            query = Query.about(self._state, cases.without(fields), count, seed, wanted)
+            collector = Collector(cases.kinds | pictures.masks, len(cases), query.draws)
             drawn: set[str] = set()
             for batch, _, worlds in query.worlds(Scenario(actions, Scenario(), held)):
                 collector.add(batch, worlds)
+                pictures.add(collector, batch, worlds, query.member_of_draw)
                 noise, recomputed = batch.individuals[0].noise, worlds[0].is_recomputed
                 drawn |= {name for name, rows in recomputed.items() if noise.is_drawn(name, rows)}
             _warn_of_chance(draws, self._sources_of_chance(query, drawn, actions))

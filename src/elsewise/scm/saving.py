@@ -30,6 +30,7 @@ from elsewise.mechanisms.settings import (
     to_json,
 )
 from elsewise.randomness import torch_generator
+from elsewise.scm.appearance import Appearance
 from elsewise.scm.conditions import Conditions
 from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.support import Support
@@ -51,6 +52,8 @@ def state_to_saved(state: ModelState, type_name: str) -> Saved:
         parts = {"weights": _stacked_weights(fitted), "variants": fitted.variants}
         if fitted.support is not None:
             parts["support"] = vars(fitted.support)
+        if fitted.appearance is not None:
+            parts["appearance"] = vars(fitted.appearance)
         if family.name in state.supports:
             parts["values"] = vars(state.supports[family.name])
         is_ours = is_built_in(type(fitted.replicates[0])) and not holds_code(entry["settings"])
@@ -92,12 +95,12 @@ def state_from_saved(
     fitted, supports = {}, {}
     for position, entry in enumerate(entries):
         family = Family(entry["name"], tuple(entry["parents"]))
-        weights, support, values, probe = (
+        weights, support, values, probe, appearance = (
             {
                 key: torch.tensor(array)
                 for key, array in saved.arrays_under(f"{position}/{part}").items()
             }
-            for part in ("weights", "support", "values", "probe")
+            for part in ("weights", "support", "values", "probe", "appearance")
         )
         variants = saved.arrays_under(f"{position}/variants")
         replicates = []
@@ -113,6 +116,7 @@ def state_from_saved(
         if _is_saved_version(entry, replicates[0]):
             fitted[family].variants = {key: torch.tensor(array) for key, array in variants.items()}
         fitted[family].held_out_fit = entry.get("held_out_fit")
+        fitted[family].appearance = Appearance(**appearance) if appearance else None
         if values:
             supports[family.name] = Support(**values)
     families = list(fitted)

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from elsewise.data.affines import grid_difference
 from elsewise.data.cases import Cases
 from elsewise.data.counts import as_sparse
-from elsewise.data.dataset import Dataset, columns_of
-from elsewise.data.kinds import Kind, Positive, Real, Volume
+from elsewise.data.dataset import Dataset, annotated_frame, columns_of
+from elsewise.data.kinds import Kind, Picture, Positive, Real, Volume
+from elsewise.data.large_arrays import take_rows
 from elsewise.diagnostics import KindWarning, warn
 from elsewise.errors import InputError, listing, row_listing, spelt_as_in
 from elsewise.scm.conditions import Conditions
@@ -55,7 +57,7 @@ class Schema:
         return self.conditions.with_experiments(actions, cases.kinds, cases.index)
 
     def decode(self, answers: Cases, result_class: type[Result]) -> Result:
-        """With the affine and the sparsity of their source. Arrays come decoded, to save memory."""
+        """With the other columns and the sparsity of their source. Arrays come decoded."""
         source, condition = answers.source, self.conditions.name if self.conditions else None
         arrays, columns = {}, {}
         for name, kind in answers.kinds.items():
@@ -67,18 +69,40 @@ class Schema:
             else:
                 arrays[name] = codes
         kinds = {name: kind for name, kind in answers.kinds.items() if name != condition}
-        has_volume = any(isinstance(kind, Volume) for kind in kinds.values())
+        was_set = {name: answers.is_set(name) for name in kinds}
+        if source is not None:
+            rows = np.arange(len(source)).repeat(len(answers) // len(source))
+            # A written result lists its own targets under the name "intervened".
+            taken = {*answers.kinds, "intervened"}
+            frame, mask = annotated_frame(source), source.intervened
+            columns |= {name: frame[name].array[rows] for name in frame if name not in taken}
+            for name in (name for name in source.names if name not in taken):
+                was_set[name] = mask[name].to_numpy()[rows]
+                if name not in frame:
+                    arrays[name] = take_rows(source[name], rows)
+                if name not in frame or source.is_declared(name):
+                    kinds[name] = source.kind(name)
+            if condition is None and source.condition is not None:
+                condition = str(source.condition.name)
+                kinds.pop(condition, None)
+                was_set.pop(condition, None)
+        affines = [
+            kind.affine for kind in kinds.values() if isinstance(kind, Volume) and kind.affine
+        ]
         return result_class(
             pd.DataFrame(columns, index=answers.index),
             arrays=arrays,
-            intervened=pd.DataFrame({name: answers.is_set(name) for name in kinds}, answers.index),
+            intervened=pd.DataFrame(was_set, answers.index),
             kinds=kinds,
             condition=condition,
-            affine=source.affine if source is not None and has_volume else None,
+            affine=np.reshape(affines[0], (4, 4)) if affines else None,
         )
 
     def _encoded(self, name: str, values: Any, data: Dataset) -> tuple[Kind, np.ndarray]:
         kind = self.kinds[name]
+        if isinstance(kind, Picture) and isinstance(given := data.kind(name), Picture):
+            _check_grid(name, kind, given)
+            kind = kind.described_as(given)
         features = getattr(kind, "features", ())
         if features and getattr(data.kind(name), "features", ()) not in ((), features):
             raise InputError(
@@ -110,3 +134,15 @@ class Schema:
                     f"The data has {strangers[name.casefold()]!r} where the model has {name!r}. "
                     "Rename it."
                 )
+
+
+def _check_grid(name: str, fitted: Picture, given: Picture) -> None:
+    if not (fitted.affine and given.affine and fitted.shape[:3] == given.shape[:3]):
+        return
+    first, other = np.reshape([fitted.affine, given.affine], (2, 4, 4))
+    has_origin = not (fitted.modality or given.modality)
+    if difference := grid_difference(first, other, fitted.shape[:3], has_origin):
+        raise InputError(
+            f"{name!r} is not on the grid that the model was fitted on: {difference}. Register or "
+            "resample these scans as the training scans were."
+        )

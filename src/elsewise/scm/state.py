@@ -14,6 +14,7 @@ from elsewise.diagnostics import Diagnostics
 from elsewise.graphs.order import causal_order
 from elsewise.mechanisms import Mechanism
 from elsewise.mechanisms.variants import Variants, varied
+from elsewise.scm.appearance import Appearance
 from elsewise.scm.conditions import Conditions
 from elsewise.scm.engine.copula import Copula
 from elsewise.scm.engine.support import Support
@@ -37,6 +38,7 @@ class Fitted:
     Attributes:
         variants: The uncertainty of the fit, which questions draw on even without an ensemble.
         held_out_fit: As in `summary`.
+        appearance: For an image, what its edits can be checked against.
     """
 
     replicates: list[Mechanism]
@@ -44,6 +46,7 @@ class Fitted:
     support: Support | None
     variants: Variants = field(default_factory=dict)
     held_out_fit: float | None = None
+    appearance: Appearance | None = None
 
 
 def families_of(graph: nx.DiGraph) -> list[Family]:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
-from elsewise.data.kinds import Kind
+from elsewise.data.kinds import Angle, Kind
 from elsewise.data.rows import as_tensor
 from elsewise.errors import InputError, check_known, spelt_as_in
 from elsewise.mechanisms.distributions import UserDistribution, is_distribution
@@ -54,7 +54,7 @@ class Intervention:
 
     def _called(self, natural: Tensor) -> Tensor:
         assert self.function is not None
-        if self.kind.has_labels:
+        if self.kind.has_labels or isinstance(self.kind, Angle):
             given = np.asarray(self.kind.decode(natural.numpy()))
         else:
             given = natural.numpy().astype(np.float64)

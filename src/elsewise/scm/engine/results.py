@@ -60,6 +60,8 @@ class Collector:
 
     def add(self, batch: Batch, worlds: Sequence[World]) -> None:
         for name, kind in self.kinds.items():
+            if name not in worlds[0].values:
+                continue
             codes = batch.values(name, worlds).contiguous().numpy()
             self.values[name][batch.place] = kind.decode(codes) if kind.is_array else codes
             self.was_set[name][batch.place] = batch.gather([world.is_set[name] for world in worlds])
