@@ -48,6 +48,11 @@ def test_exif_rotation_agrees_with_pillow(tmp_path, orientation):
         )
 
 
+def test_an_accent_in_a_name_matches_however_it_is_stored(tmp_path):
+    Image.new("L", (4, 4), 9).save(tmp_path / "e\u0301.png")
+    assert ew.read(folder_of(tmp_path, "\u00e9.png"))["image"].max() == 9
+
+
 def test_mixed_sizes_need_resize(tmp_path):
     Image.new("L", (8, 6), 9).save(tmp_path / "a.png")
     Image.new("L", (5, 5), 200).save(tmp_path / "b.png")

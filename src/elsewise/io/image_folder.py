@@ -1,6 +1,7 @@
 """A folder of images beside a table that names them."""
 
 import json
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -66,11 +67,17 @@ def file_column_of(variable: str) -> str:
     return f"{variable}_file_name"
 
 
+def _as_spelt_on_disk(folder: Path, name: str) -> Path:
+    """macOS and other systems store an accent in different ways."""
+    spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    return next((folder / one for one in spellings if (folder / one).exists()), folder / name)
+
+
 def listed_paths(folder: Path, names: pd.Series) -> list[Path]:
     """Files, or folders that each hold a DICOM series."""
     if names.empty or names.isna().any():
         raise InputError(f"The table of {folder} must name a file in each row of {names.name!r}.")
-    paths = [folder / str(name).replace("\\", "/") for name in names]
+    paths = [_as_spelt_on_disk(folder, str(name).replace("\\", "/")) for name in names]
     if absent := [name for name, path in zip(names, paths, strict=True) if not path.exists()]:
         raise InputError(
             f"{folder} lacks the listed files {listing(absent)}. Add them, or remove their rows."
