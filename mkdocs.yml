@@ -27,6 +27,7 @@ nav:
   - Guides:
       - data.md
       - tables.md
+      - imaging.md
       - images.md
       - volumes.md
       - questions.md
