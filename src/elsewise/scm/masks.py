@@ -5,6 +5,8 @@ dye is added to a label's pixels before the edit: the dye comes out where the la
 far. What it paints shows as the optical flow from the carried image to the edited one.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import ndimage
 
@@ -16,6 +18,8 @@ _DYE = 0.01
 # Where an edit lets less than this share of a dye through, labels stay as they were.
 _LEAST_RESPONSE = 0.05
 _FLOW_RADIUS = 4
+# Of a difference in edges. At 0.5, masks drift after the shadows of a moving light.
+_UNEXPLAINED = 0.25
 
 
 def followed(edit: Edit, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -23,28 +27,26 @@ def followed(edit: Edit, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     labels, low, span = np.unique(mask), float(image.min()), float(image.max()) - float(image.min())
     if len(labels) == 1 or not span:
         return mask
+    planes = (image.astype(np.float32).reshape(*mask.shape, -1) - low) / span
     # Room is made for the dye, which a bound on the pixels would cut off.
-    faded = low + (1 - _DYE) * (image - low).astype(np.float32)
-    channels = (..., *[None] * (image.ndim - mask.ndim))
+    faded = low + span * (1 - _DYE) * planes
 
-    def grey(pixels: np.ndarray) -> np.ndarray:
-        return pixels.reshape(*mask.shape, -1).mean(-1)
+    def dyed(pattern: Any) -> np.ndarray:
+        pixels = (faded + _DYE * span * pattern).astype(np.float32).reshape(1, *image.shape)
+        return edit(pixels).reshape(planes.shape)
 
-    def dyed(pattern: np.ndarray) -> np.ndarray:
-        return grey(edit((faded + _DYE * span * pattern[channels]).astype(np.float32)[None])[0])
-
-    after = dyed(np.zeros(mask.shape))
-    response = (dyed(np.ones(mask.shape)) - after) / (_DYE * span)
+    after = dyed(0)
+    response = (dyed(1) - after).mean(-1, keepdims=True) / (_DYE * span)
     lacking = np.maximum(_LEAST_RESPONSE - response, 0)
 
     def carried(pattern: np.ndarray) -> np.ndarray:
         shown = (dyed(pattern) - after) / (_DYE * span)
         return (shown + lacking * pattern) / (response + lacking)
 
-    sources = _sources(carried((grey(image) - low) / span), after)
+    sources = _sources(_edges(carried(planes)), _edges(after))
     moved, best = mask.copy(), np.full(mask.shape, -np.inf)
     for label in labels:
-        share = ndimage.map_coordinates(carried(mask == label), sources, order=1, mode="nearest")
+        share = _sampled(carried((mask == label)[..., None]).mean(-1), sources)
         moved[share > best] = label
         best = np.maximum(best, share)
     return moved
@@ -52,14 +54,24 @@ def followed(edit: Edit, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 def _sources(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """For each pixel of `after`, its place in `before`."""
-    flow = require("skimage.registration", "files").optical_flow_ilk
-    return np.indices(after.shape) + flow(
-        _contrast(after), _contrast(before), radius=_FLOW_RADIUS, num_warp=5, gaussian=True
+    places = np.indices(after.shape)
+    optical_flow = require("skimage.registration", "files").optical_flow_ilk
+    flow = optical_flow(after, before, radius=_FLOW_RADIUS, num_warp=5, gaussian=True)
+    still, moved = (
+        ndimage.gaussian_filter((after - one) ** 2, _FLOW_RADIUS)
+        for one in (before, _sampled(before, places + flow))
     )
+    # Motion can explain a part of any change, so it counts only where it explains most.
+    return places + flow * (moved < _UNEXPLAINED * still)
 
 
-def _contrast(image: np.ndarray) -> np.ndarray:
-    """Each pixel against its surroundings, so that a change of light or tone is no motion."""
-    detail = ndimage.gaussian_filter(image, 0.7) - ndimage.gaussian_filter(image, _FLOW_RADIUS)
-    energy = ndimage.gaussian_filter(detail**2, _FLOW_RADIUS)
-    return detail / np.sqrt(energy + 0.1 * energy.mean() + 1e-30)
+def _edges(planes: np.ndarray) -> np.ndarray:
+    """Their strength against their surroundings, which a change of light or colour leaves alone."""
+    channels = np.moveaxis(planes, -1, 0)
+    squares = np.sum([ndimage.gaussian_gradient_magnitude(one, 1) ** 2 for one in channels], 0)
+    around = ndimage.gaussian_filter(squares, _FLOW_RADIUS)
+    return np.sqrt(squares / (around + 0.1 * around.mean() + 1e-30))
+
+
+def _sampled(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return ndimage.map_coordinates(values, places, order=1, mode="nearest")
