@@ -15,7 +15,7 @@ from common import header, row
 from elsewise.baselines.decoder import fit_decoder_bcd
 from elsewise.discovery.weights import EDGE_THRESHOLD
 from elsewise.display.style import panels
-from elsewise.latent.unmixing.experiments import Experiments
+from elsewise.latent.experiments import Experiments
 from elsewise.simulate.latent import decoder_bcd_problem
 from problems.graph_scores import (
     auroc,

@@ -88,7 +88,7 @@ def main(arguments=None):
         default=[],
         help='give every problem this trait; "clean" keeps out the troubles that are not named',
     )
-    parser.add_argument("--time-limit", type=float, help="seconds a fit; 60 for latent and images")
+    parser.add_argument("--time-limit", type=float, help="seconds a fit; 60 for images")
     parser.add_argument("--list", action="store_true", help="print the family's traits and stop")
     parser.add_argument("--out", type=Path, help="a CSV file with a row for each problem")
     options = parser.parse_args(arguments)

@@ -1,9 +1,9 @@
-"""Hidden variables behind screens, and single cells.
+"""Latent variables behind screens, and single cells.
 
-python benchmarks/screens.py DATA_FOLDER [knockouts soft counts effects calibration tunnel papalexi]
-python benchmarks/screens.py DATA_FOLDER large
+python benchmarks/screens.py DATA_FOLDER [PART ...]
 
-The folder holds papalexi/ and light-tunnel/. SHD counts a reversal once.
+The parts are knockouts, soft, counts, combinations, effects, calibration, tunnel and papalexi, and
+on request large. The folder holds papalexi/ and light-tunnel/. SHD counts a reversal once.
 """
 
 import sys
@@ -14,7 +14,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.metrics import roc_auc_score
 
 import elsewise as ew
@@ -57,6 +57,23 @@ def counts():
     for seed in range(3):
         problem = knockout_problem(seed, 10, escaping=0.2)
         row(f"seed {seed}", *scores(problem, as_cells(problem, 2000, seed)))
+
+
+def combinations():
+    """A cause and its effect are knocked out together, which no training row was."""
+    header("error of the sensors' means, 5 seeds", "Elsewise", "adding the two effects")
+    errors = []
+    for seed in range(5):
+        problem, generator = knockout_problem(seed, 6), np.random.default_rng(seed)
+        x, targets, pair = problem.x, problem.intervened, list(next(iter(problem.scm.graph.edges)))
+        controls = x[~targets.any(axis=1)]
+        settings = problem.z[targets].mean().where(targets.columns.isin(pair)).to_numpy()
+        both = problem.scm.solve(generator.normal(size=(20_000, 6)), settings)
+        truth = problem.mix(both.to_numpy()).mean(0)
+        ours = ew.discover_latent(x, intervened=targets).counterfactual(controls, "+".join(pair))
+        added = sum(x[targets[name]].mean(0) for name in pair) - controls.mean(0)
+        errors.append([np.mean(abs(own - truth) / x.std(0)) for own in (ours.mean(0), added)])
+    row("in standard deviations", *np.mean(errors, 0))
 
 
 def effects():
@@ -108,11 +125,13 @@ def tunnel():
     colours, x = frame[["red", "green", "blue"]], frame.filter(regex="current|ir_|vis_").to_numpy()
     was_set = pd.DataFrame({name: frame["target"] == name for name in colours})
     header("light tunnel, correlation", *colours, "seconds")
-    for limit in (None, 25):
-        found, seconds = timed(
-            ew.discover_latent, x, intervened=was_set, values=colours, time_limit=limit
-        )
-        row(f"`time_limit={limit}`", *found.encode(x).corrwith(colours), seconds)
+    found, seconds = timed(ew.discover_latent, x, intervened=was_set, values=colours)
+    row("Elsewise", *found.encode(x).corrwith(colours), seconds)
+    x = stats.zscore(x)
+    ridge = {
+        name: RidgeCV().fit(x[own], colours[name][own]).predict(x) for name, own in was_set.items()
+    }
+    row("ridge regression", *pd.DataFrame(ridge).corrwith(colours), "")
 
 
 def papalexi():
@@ -195,7 +214,7 @@ def large():
 
 
 if __name__ == "__main__":
-    usual = knockouts, soft, counts, effects, calibration, tunnel, papalexi
+    usual = knockouts, soft, counts, combinations, effects, calibration, tunnel, papalexi
     for name in sys.argv[2:] or [part.__name__ for part in usual]:
         globals()[name]()
         print()

@@ -5,9 +5,12 @@ import pytest
 from helpers import bar_images
 
 import elsewise as ew
+from elsewise.latent.encoder import Encoder
+from elsewise.latent.moments import denoised
 from elsewise.simulate.image_scores import image_error
-from elsewise.simulate.latent import LatentProblem, biols_problem, decoder_bcd_problem
+from elsewise.simulate.latent import LatentProblem, decoder_bcd_problem
 from elsewise.simulate.networks import RandomSCM
+from elsewise.training.devices import CPU
 from problems.graph_scores import expected_shd, linear_covariance, mcc
 
 CHAIN = RandomSCM(np.diag([1.0, -1.0, 1.0], 1), np.ones(4), np.arange(4))
@@ -244,7 +247,6 @@ def test_decoder_bcd_learns_the_graph_when_supervised():
         (lambda given: {"x": np.where(given["x"] > 60, np.inf, given["x"])}, "infinity"),
         (lambda given: {"intervened": given["intervened"].to_numpy()}, "boolean DataFrame"),
         (lambda given: {"values": given["values"][:9]}, "values has shape"),
-        (lambda given: {"values": None, "mixing": "neural"}, "needs the values"),
         (lambda given: {"values": None, "method": "decoder-bcd"}, "needs the value of every"),
         (lambda given: {"method": ew.DecoderBCD(order=["z0"])}, "every latent variable once"),
         (lambda given: {"mixing": "deep"}, "'deep' is not in the mixings"),
@@ -257,11 +259,97 @@ def test_bad_input_is_refused(change, message):
         ew.discover_latent(**given | change(given))
 
 
-def test_lines_that_find_no_variable_give_way_to_a_network(monkeypatch):
-    def refuse(*_):
-        raise ew.InputError("a network was asked")
+def knockouts(sets, seed=0, rows=500, soft=()):
+    """The variables of z0 -> z1 -> z2 -> z3, and who was set. A `soft` one is only shifted."""
+    rng = np.random.default_rng(seed)
+    was_set = np.array([np.isin(range(4), own) for own in [[], *sets]]).repeat(rows, 0)
+    is_soft, noise = was_set & np.isin(range(4), soft), rng.normal(size=was_set.shape)
+    z = CHAIN.solve(noise - 2 * is_soft, np.where(was_set & ~is_soft, noise / 2 - 2, np.nan))
+    return z, pd.DataFrame(was_set, columns=CHAIN.names)
 
-    monkeypatch.setattr("elsewise.latent.unmixing.choice.neural_recovery", refuse)
-    problem = biols_problem(0, 50, network=True)
-    with pytest.raises(ew.InputError, match="a network was asked"):
-        ew.discover_latent(problem.x, intervened=problem.intervened, values=problem.values)
+
+def sensors(z, count=12, seed=0):
+    rng = np.random.default_rng(seed)
+    return z.to_numpy() @ rng.normal(size=(4, count)) / 4 + rng.normal(0, 0.02, (len(z), count))
+
+
+def test_curved_sensors_are_unmixed_from_the_targets_alone():
+    z, targets = knockouts(EACH)
+    x = np.tanh(sensors(z))
+    found, (new_z, _) = ew.discover_latent(x, intervened=targets), knockouts(EACH, seed=1)
+    actual = found.encode(np.tanh(sensors(new_z))).corrwith(new_z).abs()
+    assert found.mixing == "neural" and actual.min() > 0.93
+    assert found.identified.all() and (found.recovery - actual).max() < 0.06
+    assert set(found.best().edges) == set(CHAIN.graph.edges)
+    encoder = found._latent.encoder
+    np.testing.assert_array_equal(Encoder.from_saved(encoder.to_saved(), CPU)(x), encoder(x))
+    with pytest.warns(UserWarning, match="straight lines"):
+        assert not ew.discover_latent(x, intervened=targets, mixing="linear").identified.any()
+
+
+def test_an_encoder_resumes_from_its_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr("elsewise.training.checkpoint.SECONDS_BETWEEN_WRITES", -1)
+    monkeypatch.setattr("elsewise.latent.network._STEPS", (5, 5))
+    problem, options = experiments(EACH), {"mixing": "neural", "checkpoint": tmp_path / "progress"}
+    first = discover(problem, **options)
+    monkeypatch.setattr("elsewise.training.loop.TrainingLoop.run", None)
+    np.testing.assert_allclose(
+        discover(problem, **options).encode(problem.x), first.encode(problem.x)
+    )
+    with pytest.raises(ew.InputError, match="not a checkpoint of this fit"):
+        discover(problem, seed=1, **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_double_knockouts_are_as_good_as_single_ones(seed):
+    z, targets = knockouts([[0, 1], [1, 2], [2, 3], [3, 0]], seed)
+    found = ew.discover_latent(x := sensors(z), intervened=targets)
+    assert mcc(found.encode(x), z) > 0.99 and set(found.best().edges) == set(CHAIN.graph.edges)
+
+
+def test_soft_experiments_are_told_from_hard_ones_beside_them():
+    z, targets = knockouts(EACH, rows=2000, soft=[1, 2])
+    with pytest.warns(UserWarning, match="'z1', 'z2' may only have shifted"):
+        found = ew.discover_latent(sensors(z), intervened=targets)
+    assert found.identified["z3"] and not found.identified[["z1", "z2"]].any()
+    assert found.edge_probabilities().to_numpy()[CHAIN.weights == 0].max() < 0.95
+
+
+@pytest.mark.parametrize("lost", range(4))
+def test_a_variable_that_no_sensor_reads_is_not_called_identified(lost):
+    z, targets = knockouts(EACH)
+    x = sensors(z * (np.arange(4) != lost))
+    with pytest.warns(UserWarning, match="Not identified"):
+        found = ew.discover_latent(x, intervened=targets)
+    actual = found.encode(x).corrwith(z).abs()
+    assert (
+        not found.identified.iloc[lost]
+        and not (found.recovery - actual)[found.identified].gt(0.1).any()
+    )
+    assert found.edge_probabilities().to_numpy()[CHAIN.weights == 0].max() < 0.95
+
+
+def test_named_sensors_may_come_in_any_order():
+    z, targets = knockouts(EACH)
+    x = pd.DataFrame(sensors(z)).add_prefix("s")
+    found = ew.discover_latent(x, intervened=targets)
+    pd.testing.assert_frame_equal(found.encode(x.iloc[:, ::-1]), found.encode(x))
+    with pytest.raises(ew.InputError, match="'s3' is not in the features of x"):
+        found.encode(x.rename(columns={"s3": "other"}))
+
+
+def test_a_combination_that_was_never_tried_is_no_sum_of_its_parts():
+    z, targets = knockouts(EACH, rows=2000)
+    x = sensors(z)
+    truth = sensors(knockouts([[0, 1]], rows=2000)[0])[2000:].mean(0)
+    control, first, second = x[:6000].reshape(3, 2000, -1).mean(1)
+    answer = ew.discover_latent(x, intervened=targets).counterfactual(x[:2000], "z0+z1").mean(0)
+    assert np.abs(answer - truth).mean() < 0.1 * np.abs(first + second - control - truth).mean()
+
+
+def test_denoised_readings_have_the_variables_own_covariance():
+    rng = np.random.default_rng(1)
+    z, error = knockouts([], rows=20_000)[0].to_numpy(), np.diag([0.5, 0.2, 0.4, 0.1])
+    readings = z + rng.normal(size=z.shape) @ error**0.5
+    values = denoised(readings, np.zeros(len(z), int), error)
+    np.testing.assert_allclose(np.cov(values.T), np.cov(z.T), atol=0.04)

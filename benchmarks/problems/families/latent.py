@@ -1,4 +1,4 @@
-"""Hidden variables behind sensors, counts or pixels, and experiments that name their targets."""
+"""Latent variables behind sensors, counts or pixels, and experiments that name their targets."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -72,7 +72,7 @@ class MixedProblem:
         edges: Boolean and [cause, effect].
         is_hard: For each variable, whether its experiment cuts it from its causes.
         lost: The variable that no sensor reads, if there is one.
-        new_x: Further rows of the same experiments, whose hidden variables are `new_z`.
+        new_x: Further rows of the same experiments, whose latent variables are `new_z`.
     """
 
     traits: Traits
@@ -207,7 +207,7 @@ def _discs(z: np.ndarray, side: int, generator: np.random.Generator) -> np.ndarr
 def score(problem: MixedProblem, time_limit: float | None = None) -> dict[str, float]:
     """Correlations are on new rows. The baselines are ridge regression and the empty graph."""
     found = ew.discover_latent(
-        problem.x, intervened=problem.intervened, time_limit=time_limit or 60, **problem.options
+        problem.x, intervened=problem.intervened, time_limit=time_limit, **problem.options
     )
     names, truth = list(problem.z), problem.edges
     actual = found.encode(problem.new_x).corrwith(problem.new_z).abs().fillna(0)[names]

@@ -67,6 +67,7 @@ class Problem(Protocol):
     was_set: np.ndarray
     values: np.ndarray
 
+    @property
     def conditions(self) -> np.ndarray: ...
 
 
@@ -182,7 +183,7 @@ def _moments(problems: Sequence[Problem]) -> _ConditionMoments:
 
 
 def _problem_moments(problem: Problem) -> _ConditionMoments:
-    conditions = problem.conditions()
+    conditions = problem.conditions
     if np.isnan(problem.values[problem.was_set]).any():
         raise InputError(
             "decoder-bcd needs the value of every intervention. Pass values=, or use the "

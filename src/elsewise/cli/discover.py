@@ -26,7 +26,7 @@ def discover(
     data_options: DataOptions,
     data: DataPath,
     latent: Annotated[
-        bool, typer.Option("--latent", help="Find hidden variables behind vectors or images.")
+        bool, typer.Option("--latent", help="Find latent variables behind vectors or images.")
     ] = False,
     out: Annotated[
         list[Path] | None,

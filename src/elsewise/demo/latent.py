@@ -48,7 +48,7 @@ def run(folder: Path, time_limit: float, rows: int, device: str = "auto") -> Pat
     sections: list[Displayable] = [
         Section(
             "What the model saw",
-            "Images, and for each the hidden variables that an experiment set, with their "
+            "Images, and for each the latent variables that an experiment set, with their "
             "values. It saw no other value of them.",
             [draw_images([("set above", train["image"][:SHOWN])], targets)],
         ),
@@ -64,7 +64,7 @@ def run(folder: Path, time_limit: float, rows: int, device: str = "auto") -> Pat
                 text = f"From the image alone. {caption}"
                 sections.append(comparison(name, do[name], test["image"], answer, truth, text))
     lead = (
-        f"Four hidden variables and their causal graph, found just now in {rows:,} redrawn MNIST "
+        f"Four latent variables and their causal graph, found just now in {rows:,} redrawn MNIST "
         "digits (LeCun, Cortes and Burges)."
     )
     write_page(folder / "latent.html", "From pixels to a graph to counterfactuals", lead, sections)

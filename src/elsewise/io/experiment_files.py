@@ -1,4 +1,4 @@
-"""Observations with experiments on hidden variables, from a file or an image folder."""
+"""Observations with experiments on latent variables, from a file or an image folder."""
 
 from pathlib import Path
 from typing import Any
@@ -14,20 +14,20 @@ from elsewise.io.cells import blank_out
 from elsewise.io.readers import read, reading
 from elsewise.io.reading_options import ReadingOptions
 
-_NO_CONDITIONS = "For hidden variables, --condition applies only to an .h5ad file. Leave it out."
+_NO_CONDITIONS = "For latent variables, --condition applies only to an .h5ad file. Leave it out."
 
 
 def read_experiments(path: Path, **options: Any) -> Dataset:
-    """The observation as "x" or "image", and a column of set values for each hidden variable."""
+    """The observation as "x" or "image", and a column of set values for each latent variable."""
     if options.get("kinds"):
-        raise InputError("Hidden variables are real numbers, so --kind does not apply to them.")
+        raise InputError("Latent variables are real numbers, so --kind does not apply to them.")
     if path.suffix.lower() == ".h5ad":
         return read(path, **options)
     if path.is_dir():
         data = read(path, **options)
         if isinstance(data.kind("image"), Volume):
             raise InputError(
-                f"{path.name} holds volumes. Hidden variables are found from vectors or 2-D "
+                f"{path.name} holds volumes. Latent variables are found from vectors or 2-D "
                 "images: export one slice a case, or measure features."
             )
         if data.condition is not None:
@@ -40,7 +40,7 @@ def read_experiments(path: Path, **options: Any) -> Dataset:
         return Dataset(values.where(was_set), arrays={"image": data["image"]}, intervened=was_set)
     if path.suffix.lower() != ".npz":
         raise InputError(
-            f"Hidden variables need an .npz or .h5ad file, or a folder, not {path.name}."
+            f"Latent variables need an .npz or .h5ad file, or a folder, not {path.name}."
         )
     options.pop("kinds", None)
     if options.pop("condition", None) is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import networkx as nx
@@ -12,30 +13,34 @@ import pandas as pd
 from elsewise.baselines.decoder import DecoderBCD, fit_decoder_bcd
 from elsewise.data.dataset import Dataset
 from elsewise.data.kinds import Counts, Image
-from elsewise.diagnostics import IdentificationWarning, recording, warn
+from elsewise.diagnostics import AssumptionWarning, IdentificationWarning, recording, warn
 from elsewise.discovery.design import INTERVENTIONS
 from elsewise.discovery.observed import check_size
 from elsewise.discovery.posterior import Findings
 from elsewise.discovery.score_choice import MAX_NONLINEAR_VARIABLES, SCORES
 from elsewise.discovery.weights import thresholded
 from elsewise.errors import InputError, check_known, listing
+from elsewise.latent.encoder import Encoder
+from elsewise.latent.experiments import Experiments
 from elsewise.latent.model import LatentModel, LatentVariables
+from elsewise.latent.moments import denoised
 from elsewise.latent.posterior import LatentPosterior
+from elsewise.latent.projection import Projection
+from elsewise.latent.recovery import Recovery, unmixed
 from elsewise.latent.structure import Structure, find_structure
-from elsewise.latent.unmixing.choice import recover
-from elsewise.latent.unmixing.encoder import Encoder
-from elsewise.latent.unmixing.experiments import Experiments
-from elsewise.latent.unmixing.linear import linear_recovery
-from elsewise.latent.unmixing.projection import Projection
-from elsewise.latent.unmixing.recovery import Recovery
+from elsewise.latent.unmixing import recover
 from elsewise.latent.weights import take_posterior_weights
 from elsewise.mechanisms import LinearGaussian
 from elsewise.randomness import numpy_generator
 from elsewise.scm.averaged import AveragedModel
 from elsewise.scm.fitting import FitOptions
 from elsewise.training.budget import Budget
+from elsewise.training.checkpoint import Checkpoint
 from elsewise.training.devices import Device, resolved_device, without_autocast
 from elsewise.training.distributed import Workers
+from elsewise.training.trainer import Trainer
+
+_EXACT = 0.999
 
 
 @without_autocast
@@ -53,6 +58,7 @@ def discover_latent(
     condition: Any = None,
     anchors: Mapping[str, int | str] | None = None,
     interventions: str = "auto",
+    checkpoint: str | Path | None = None,
 ) -> LatentPosterior:
     """The posterior over graphs of variables that show only through `x`.
 
@@ -62,7 +68,7 @@ def discover_latent(
         intervened: Boolean, one column for each latent variable: true where it was set.
         values: What it was set to, in the shape of `intervened`; NaN where that is unknown. Only
             the cells where `intervened` is true are used.
-        mixing: "linear" or "neural". "auto" takes a network only if it fits held-out rows better.
+        mixing: "linear" or "neural". "auto" takes a network where x is curved in the variables.
         method: "auto", "exact" or "mcmc" as in `discover`; or "decoder-bcd" or a `DecoderBCD`.
         seed: The same seed gives the same posterior, unless a time limit cuts training short.
         time_limit: A ceiling in seconds on the networks: the encoder and the generator of x.
@@ -73,7 +79,8 @@ def discover_latent(
         anchors: A latent variable to the sensor that reads it alone, by position or name. That
             identifies it even if its experiment only shifts or scales it.
         interventions: For experiments of unknown value: "hard" if they cut a target from its
-            causes, or "soft". "auto" takes all as hard if a quarter of them visibly are.
+            causes, or "soft". "auto" decides for each.
+        checkpoint: A file that keeps the encoder's progress. The same call resumes from it.
 
     Returns:
         A `LatentPosterior`. It has all that a `GraphPosterior` has, and can also encode
@@ -110,16 +117,26 @@ def discover_latent(
                 "interventions='soft' cannot go with values."
             )
         if isinstance(method, DecoderBCD):
-            recovery, structure = _by_decoder_bcd(experiments, method, seed, generator)
+            recovery, structure = _by_decoder_bcd(experiments, method, seed)
             z = recovery.encoder(experiments.x)
         else:
-            recovery, experiments = recover(experiments, mixing, seed, budget, generator, workers)
+            identity = f"{experiments.fingerprint()} {seed}" if checkpoint else ""
+            trainer = Trainer(workers, Checkpoint(checkpoint, identity))
+            budget = budget.after_spending(trainer.checkpoint.earlier_seconds)
+            recovery, experiments = recover(experiments, mixing, seed, budget, generator, trainer)
             z = recovery.encoder(experiments.x, experiments.batch)
-            is_exact = ~np.isnan(experiments.values) & recovery.has_units
+            is_exact = ~np.isnan(experiments.values) & recovery.has_units & recovery.is_encoded
             completed = np.where(is_exact, experiments.values, z)
             structure = find_structure(
                 names, completed, experiments.was_set, is_exact, recovery, score, method, generator
             )
+        if recovery.is_blunt:
+            message = (
+                "The variables' noises are not independent in x, so something else acts on several "
+                "of them. Each is read along the direction in which its experiment moves x, which "
+                "may hold traces of its causes, and no edge is sure."
+            )
+            warn(AssumptionWarning(message, np.array(names)[recovery.identified]))
         if recovery.obstacles:
             reasons = _reasons(recovery.obstacles, names)
             warn(
@@ -129,7 +146,12 @@ def discover_latent(
                 )
             )
         has_units = recovery.has_units & recovery.identified
-        latent = LatentVariables(names, recovery.encoder, recovery.identified, has_units)
+        set_means = {
+            name: float(z[rows, node].mean())
+            for node, (name, rows) in enumerate(zip(names, experiments.was_set.T, strict=True))
+            if rows.any()
+        }
+        latent = LatentVariables(names, recovery.encoder, recovery.identified, has_units, set_means)
         fits_now = isinstance(experiments.kind, Image) and time_limit is not None
         if not fits_now:
             # The caller may change x before the model is first asked for.
@@ -185,11 +207,11 @@ def _check_options(
 
 
 def _by_decoder_bcd(
-    experiments: Experiments, settings: DecoderBCD, seed: int, generator: np.random.Generator
+    experiments: Experiments, settings: DecoderBCD, seed: int
 ) -> tuple[Recovery, Structure]:
     latents = len(experiments.names)
     # The rank test says what no method could identify.
-    linear = linear_recovery(experiments, Projection.of(experiments), generator)
+    linear = unmixed(Projection.principal(experiments), experiments)
     fit = fit_decoder_bcd([experiments], [settings], seed)
     graphs, weights = thresholded(fit.weights[0], np.ones(latents), "decoder-bcd")
     encoder = Encoder(experiments.kind, np.linalg.pinv(fit.decoder[0]), np.zeros(latents))
@@ -224,8 +246,12 @@ def _fit_model(
     was_set = experiments.was_set[:, is_encoded]
     # A variable that is nearly always set has only those rows to learn its mechanism from.
     has_unset_rows = (~was_set).sum(0) >= 5
+    # Lines take their slopes from the posterior, and curves are fitted to these values.
+    values = (
+        z if structure.score == "linear" else denoised(z, experiments.conditions, recovery.error)
+    )
     data = Dataset(
-        pd.DataFrame(z[:, is_encoded], columns=names),
+        pd.DataFrame(values[:, is_encoded], columns=names),
         arrays={observation: experiments.x},
         intervened=pd.DataFrame(was_set & has_unset_rows, columns=names),
         kinds=dict.fromkeys(names, "real") | {observation: experiments.kind},
@@ -235,7 +261,10 @@ def _fit_model(
         graphs.append(nx.relabel_nodes(nx.DiGraph(adjacency), dict(enumerate(names))))
         graphs[-1].add_node(observation)  # It has no edge if no variable was identified.
         graphs[-1].add_edges_from((name, observation) for name in names)
-    is_linear = latent.encoder.network is None and not isinstance(experiments.kind, Counts)
+    is_linear = not latent.encoder.networks and not isinstance(experiments.kind, Counts)
+    if isinstance(experiments.kind, Image):
+        # A line may read an image well and still not draw one.
+        is_linear &= bool((recovery.quality[recovery.identified] > _EXACT).all())
     chosen = {observation: LinearGaussian()} if is_linear else {}
     options = FitOptions(seed, Budget.starting_now(time_limit), workers=workers)
     model = AveragedModel.fitted(

@@ -11,8 +11,8 @@ import numpy as np
 from elsewise.discovery.scores.building import with_residual_prior
 from elsewise.discovery.scores.local import GAUSSIAN, Score
 from elsewise.discovery.weights import slope_posterior
-from elsewise.latent.unmixing.moments import without_error
-from elsewise.latent.unmixing.recovery import Recovery
+from elsewise.latent.moments import without_error
+from elsewise.latent.recovery import Recovery
 
 
 class MeasurementModel:

@@ -11,12 +11,12 @@ from scipy import sparse
 
 from elsewise.data.cases import Cases
 from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Counts, missing_rows
+from elsewise.data.kinds import Counts, Kind, missing_rows
 from elsewise.diagnostics import IdentificationWarning, warn
-from elsewise.errors import InputError
+from elsewise.errors import InputError, check_known
 from elsewise.io.model_file import Saved
-from elsewise.latent.unmixing.encoder import Encoder
-from elsewise.latent.unmixing.experiments import observation_name
+from elsewise.latent.encoder import Encoder
+from elsewise.latent.experiments import observation_name
 from elsewise.scm.engine.interventions import Do, Interventions
 from elsewise.scm.model import CausalModel
 from elsewise.scm.saving import state_from_saved
@@ -26,11 +26,20 @@ from elsewise.training.devices import without_autocast
 
 
 class LatentVariables:
-    """How to encode the latent variables, and which of them may be set."""
+    """How to encode the latent variables, and which of them may be set.
+
+    `set_means` has the mean reading of each variable in the rows that set it, if any did.
+    """
 
     def __init__(
-        self, names: Sequence[str], encoder: Encoder, identified: np.ndarray, has_units: np.ndarray
+        self,
+        names: Sequence[str],
+        encoder: Encoder,
+        identified: np.ndarray,
+        has_units: np.ndarray,
+        set_means: dict[str, float],
     ) -> None:
+        self.set_means = set_means
         self.names, self.encoder = list(names), encoder
         self.identified = pd.Series(identified, self.names)
         self.has_units = pd.Series(has_units, self.names)
@@ -43,6 +52,20 @@ class LatentVariables:
             x = kind.encode(self.observation, x)
         return pd.DataFrame(self.encoder(x, batch), columns=self.names)
 
+    def as_in_experiments(self, targets: str) -> dict[str, float]:
+        """The `do` that sets each variable of "A+B" as its own experiments did, on average."""
+        names = [targets] if targets in self.names else [own.strip() for own in targets.split("+")]
+        check_known(names, list(self.set_means), "the latent variables that experiments set")
+        return {name: self.set_means[name] for name in names}
+
+    def in_known_order(self, x: Any, kind: Kind) -> Any:
+        """x, of that `kind`, with named features in the order that the encoder learned."""
+        given, known = (getattr(own, "features", ()) for own in (kind, self.encoder.kind))
+        if not given or not known or given == known:
+            return x
+        check_known(known, given, "the features of x, but discovery was given it")
+        return x[:, pd.Index(given).get_indexer(known)]
+
     def check(self, do: Do) -> None:
         for name in self.names:
             if name not in do:
@@ -52,7 +75,8 @@ class LatentVariables:
                     f"{name!r} is not identified, so setting it has no known meaning. The "
                     "posterior's .variables() says why, and what would help."
                 )
-            if not self.has_units[name] and do[name] is not None:
+            is_own = isinstance(do[name], float) and do[name] == self.set_means.get(name)
+            if not self.has_units[name] and do[name] is not None and not is_own:
                 warn(
                     IdentificationWarning(
                         f"{name!r} has no known units or sign: do is read on the standardised "
@@ -67,6 +91,7 @@ class LatentVariables:
             "names": self.names,
             "identified": self.identified.tolist(),
             "has_units": self.has_units.tolist(),
+            "set_means": self.set_means,
         }
         return saved
 
@@ -78,6 +103,7 @@ class LatentVariables:
             Encoder.from_saved(saved, device),
             np.array(about["identified"]),
             np.array(about["has_units"]),
+            about.get("set_means", {}),
         )
 
 

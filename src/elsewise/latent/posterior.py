@@ -13,8 +13,8 @@ from elsewise.data.dataset import Dataset
 from elsewise.diagnostics import Diagnostics
 from elsewise.discovery.posterior import Findings, GraphPosterior
 from elsewise.io.model_file import Saved
+from elsewise.latent.experiments import observations
 from elsewise.latent.model import LatentModel, LatentVariables
-from elsewise.latent.unmixing.experiments import observations
 from elsewise.scm.engine.interventions import Do
 from elsewise.training.devices import CPU
 
@@ -51,7 +51,7 @@ class LatentPosterior(GraphPosterior):
     ) -> None:
         super().__init__(found, names, diagnostics)
         self._latent, self._make_model, self._obstacles = latent, make_model, obstacles
-        self.mixing = "linear" if latent.encoder.network is None else "neural"
+        self.mixing = "neural" if latent.encoder.networks else "linear"
         self.identified = latent.identified[self.names]
         self.has_units = latent.has_units[self.names]
         self.recovery = pd.Series(quality, self._order)[self.names]
@@ -81,7 +81,8 @@ class LatentPosterior(GraphPosterior):
 
         Args:
             x: Vectors or images, shaped and scaled like those that discovery was given. A
-                `Dataset` with a condition has the offsets of the known batches taken out.
+                `Dataset` with a condition has the offsets of the known batches taken out. Features
+                with names, such as a DataFrame's columns, may come in any order.
 
         Returns:
             A DataFrame with a row for each observation and a column for each latent variable.
@@ -97,7 +98,7 @@ class LatentPosterior(GraphPosterior):
         z = self._latent.encode(observed[self._latent.observation], observed.condition)
         return z[self.names].set_axis(observed.index)
 
-    def counterfactual(self, x: Any, do: Do) -> np.ndarray:
+    def counterfactual(self, x: Any, do: Do | str) -> np.ndarray:
         """What these observations would have been under `do`, by the best graph.
 
         All that the latent variables do not explain is kept. For draws that range over graphs,
@@ -106,6 +107,7 @@ class LatentPosterior(GraphPosterior):
         Args:
             x: Vectors or images, shaped and scaled like those that discovery was given.
             do: The latent variables to set, as in `SCM.counterfactual`. Each must be identified.
+                Or targets such as "A" or "A+B", to set each as its own experiments did.
 
         Returns:
             An array of the same shape as `x`.
@@ -117,6 +119,8 @@ class LatentPosterior(GraphPosterior):
         >>> found.encode(changed)["z1"].round(2).tolist()
         [3.0, 3.0]
         """
+        if isinstance(do, str):
+            do = self._latent.as_in_experiments(do)
         best = LatentModel(
             replace(self.model._state, graphs=self.model._state.graphs[:1]), self._latent
         )
@@ -163,7 +167,7 @@ class LatentPosterior(GraphPosterior):
 
     def __repr__(self) -> str:
         table = self.variables().iloc[:, :3].to_string(float_format="{:.3f}".format, na_rep="")
-        return f"{super().__repr__()}\nHidden behind {self.mixing} mixing:\n{table}"
+        return f"{super().__repr__()}\nLatent, behind {self.mixing} mixing:\n{table}"
 
     def _repr_html_(self) -> str:
         from elsewise.display.posteriors import latent_variables_html
@@ -176,7 +180,8 @@ class LatentPosterior(GraphPosterior):
         if condition is not None:
             frame[condition.name] = condition.array
         label = None if condition is None else str(condition.name)
-        return Dataset(frame, arrays={name: observed["x"]}, condition=label)
+        array = self._latent.in_known_order(observed["x"], observed.kind("x"))
+        return Dataset(frame, arrays={name: array}, condition=label)
 
     def _to_saved(self) -> Saved:
         saved = super()._to_saved()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-_ROUNDS, _MIN_ESCAPED, _MIN_GAIN = 25, 0.02, 12.0
+_ROUNDS, _MIN_ESCAPED, _MIN_GAIN, _MAX_OVERLAP = 25, 0.02, 12.0, 0.4
 
 
 def batch_offsets(x: np.ndarray, batch: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -25,7 +25,18 @@ def group_sums(x: np.ndarray, group: np.ndarray) -> np.ndarray:
     return np.stack([x[group == own].sum(0, dtype=float) for own in range(group.max() + 1)])
 
 
-def escaped(controls: np.ndarray, rows: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+def without_escapes(
+    was_set: np.ndarray, values: np.ndarray, y: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    """Rows that an experiment of unknown value failed to change count as not set."""
+    was_set, count = was_set.copy(), was_set.sum(1)
+    for node in np.flatnonzero(np.isnan(values).all(0)):
+        rows = np.flatnonzero(was_set[:, node] & (count == 1))
+        was_set[rows, node] = ~_escaped(y[count == 0], y[rows], generator)
+    return was_set
+
+
+def _escaped(controls: np.ndarray, rows: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """Which of an experiment's `rows` it failed to change.
 
     They are a mixture of the controls' normal distribution and a free one, which EM fits. Each row
@@ -55,4 +66,6 @@ def escaped(controls: np.ndarray, rows: np.ndarray, generator: np.random.Generat
     mixed = np.logaddexp(as_control + np.log(share), changed + np.log1p(-share))
     # The free part can follow chance in each of its directions.
     is_clear = (mixed - alone).sum() > _MIN_GAIN + 2 * len(root)
+    # Where the two parts overlap much, a skewed or curved experiment looks like a mixture too.
+    is_clear &= np.mean(posterior * (1 - posterior)) < _MAX_OVERLAP * share * (1 - share)
     return is_clear & (generator.random(len(rows)) < posterior)

@@ -25,7 +25,7 @@ from elsewise.discovery.scores.building import edge_log_odds
 from elsewise.discovery.scores.scorer import Scorer, local_score
 from elsewise.discovery.weights import Weights, posterior_weights
 from elsewise.latent.measurement import MeasurementModel
-from elsewise.latent.unmixing.recovery import Recovery
+from elsewise.latent.recovery import Recovery
 
 _ORDERS, _SAMPLES_AN_ORDER, _BURN_IN = 25, 40, 5
 

@@ -71,7 +71,7 @@ def decoder_bcd_problem(
     identifiable: bool = True,
     sensor_noise: float = 0.0,
 ) -> LatentProblem:
-    """6 hidden variables behind 10 sensors. Without a `value`, values come from U(−10, 10)."""
+    """6 latent variables behind 10 sensors. Without a `value`, values come from U(−10, 10)."""
     generator = np.random.default_rng(seed)
     scm, projection = RandomSCM.draw(6, 2, generator, (0.1, 0.1)), generator.uniform(0, 10, (6, 10))
     was_set = draw_targets(6, 20, multiple, identifiable, generator).repeat(interventional // 20, 0)

@@ -48,7 +48,7 @@ def knockout_problem(
 
 
 def as_cells(problem: LatentProblem, genes: int, seed: int) -> Dataset:
-    """The hidden variables as sparse counts, with library sizes around 5,000 and three batches.
+    """The latent variables as sparse counts, with library sizes around 5,000 and three batches.
 
     Each variable moves a tenth of the genes, by about 15% for each of its standard deviations.
     """

@@ -11,7 +11,6 @@ import numpy as np
 from scipy import linalg, sparse, stats
 
 from elsewise.latent.screening import group_sums
-from elsewise.latent.unmixing.projection import Projection
 from elsewise.stats.moments import noise_edge
 
 _ROUNDS, _SPARE_FACTORS = 3, 30
@@ -33,7 +32,6 @@ class Discriminants:
         noise: (D,) Ψ.
     """
 
-    centre: np.ndarray
     directions: np.ndarray
     products: np.ndarray
     has_effect: np.ndarray
@@ -42,7 +40,7 @@ class Discriminants:
     @classmethod
     def of(cls, x: np.ndarray, was_set: np.ndarray, conditions: np.ndarray) -> "Discriminants":
         sums, sizes = group_sums(x, conditions), np.bincount(conditions)
-        means, centre = sums / sizes[:, None], sums.sum(0) / len(x)
+        means = sums / sizes[:, None]
         within = np.zeros((x.shape[1], x.shape[1]))
         for rows in np.array_split(np.arange(len(x)), 1 + x.size // 2**23):
             left = x[rows] - means[conditions[rows]].astype(x.dtype)
@@ -72,26 +70,19 @@ class Discriminants:
         is_clear |= np.abs(scores).max(1) > stats.norm.isf(level / x.shape[1])
         has_effect = is_clear & (products.diagonal() > _LEAST_SEPARATION) & was_set.any(0)
         directions = (shared / strengths @ factors.T + own).T / noise[:, None] ** 0.5
-        return cls(centre, directions, products, has_effect, noise)
+        return cls(directions, products, has_effect, noise)
 
-    def distinct_groups(self) -> list[list[int]]:
+    def distinct_groups(self, among: np.ndarray) -> list[list[int]]:
         """The targets that have an effect, together where their effects are alike."""
-        kept = np.flatnonzero(self.has_effect)
+        kept = np.flatnonzero(self.has_effect & among)
         lengths = self.products.diagonal()[kept] ** 0.5
         is_alike = np.abs(self.products[np.ix_(kept, kept)]) > _ALIKE * np.outer(lengths, lengths)
         count, labels = sparse.csgraph.connected_components(is_alike)
         return [kept[labels == label].tolist() for label in range(count)]
 
-    def projection(self, x: np.ndarray, groups: list[list[int]]) -> Projection:
-        """With one dimension for each group."""
-        signs = [np.sign(self.products[group[0], group]) for group in groups]
-        directions = [
-            self.directions[:, group] @ sign for group, sign in zip(groups, signs, strict=True)
-        ]
-        root = self.noise[:, None] ** 0.5
-        basis = np.linalg.qr(np.column_stack(directions) * root)[0] / root
-        y = x @ basis.astype(x.dtype) - self.centre @ basis
-        return Projection(self.centre, basis, y, 1.0, 1e-12, has_surplus=False)
+    def direction(self, group: list[int]) -> np.ndarray:
+        """Of targets whose effects are alike."""
+        return self.directions[:, group] @ np.sign(self.products[group[0], group])
 
 
 def _factors(within: np.ndarray, rows: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,19 +1,26 @@
 """Observations, and what experiments did to the latent variables behind them."""
 
+import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
+from sklearn.decomposition import PCA
 
 from elsewise.data.dataset import Dataset, checked_mask
 from elsewise.data.kinds import Counts, Image, Kind, Real, Volume
 from elsewise.errors import InputError, check_count, check_known, listing
+from elsewise.latent.encoder import MAX_SENSORS, Encoder, Preprocessing
+from elsewise.latent.moments import distinct_rows
 from elsewise.latent.screening import batch_offsets
-from elsewise.latent.unmixing.encoder import Encoder, Preprocessing
+from elsewise.randomness import random_subset
 
 MAX_LATENTS = 100
+_COMPONENTS = 128
 
 
 @dataclass
@@ -28,7 +35,9 @@ class Experiments:
         batch: Each row's, if x comes in batches.
         given_order: The names as the user listed them.
         preprocessing: What turns x into `sensors`.
-        sensors: (N, D) x as linear unmixing sees it: flat, normalised, and without batch offsets.
+        reduction: For images and very long vectors, the matrix that then shortens them.
+        sensors: (N, D) x as unmixing sees it: flat, normalised, and without batch offsets.
+        labels: (N, d) what readings should match: values that vary, or else an anchor, or NaN.
     """
 
     x: np.ndarray
@@ -41,7 +50,9 @@ class Experiments:
     batch: pd.Series | None = None
     given_order: list[str] = field(default_factory=list)
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    reduction: np.ndarray | None = None
     sensors: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    labels: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
     @property
     def observation(self) -> str:
@@ -102,10 +113,36 @@ class Experiments:
         experiments._read_sensors()
         return experiments
 
-    def linear_encoder(self, matrix: np.ndarray, centre: np.ndarray, offset: Any = 0.0) -> Encoder:
-        """The one that gives (sensors − centre) @ matrix + offset."""
-        return Encoder(
-            self.kind, matrix, offset - centre @ matrix, preprocessing=self.preprocessing
+    def linear_encoder(self, matrix: np.ndarray, offset: Any = 0.0) -> Encoder:
+        """The one that gives sensors @ matrix + offset."""
+        matrix = matrix if self.reduction is None else self.reduction @ matrix
+        offset = offset + np.zeros(matrix.shape[1])
+        return Encoder(self.kind, matrix, offset, preprocessing=self.preprocessing)
+
+    def encoder(self, networks: Encoder, components: np.ndarray) -> Encoder:
+        """The one whose `networks` see sensors @ components."""
+        components = self.linear_encoder(components).matrix
+        return replace(
+            networks, kind=self.kind, components=components, preprocessing=self.preprocessing
+        )
+
+    def fingerprint(self) -> str:
+        """Of all that the encoder learns from."""
+        arrays = (self.sensors, self.was_set, self.labels)
+        return " ".join(hashlib.sha256(np.ascontiguousarray(own)).hexdigest() for own in arrays)
+
+    def merged(self, groups: list[list[int]]) -> "Experiments":
+        """With one variable for each group, which is set wherever one of the group is."""
+        firsts = [group[0] for group in groups]
+        return replace(
+            self,
+            names=[self.names[first] for first in firsts],
+            was_set=np.column_stack([self.was_set[:, group].any(1) for group in groups]),
+            values=self.values[:, firsts],
+            labels=self.labels[:, firsts],
+            anchors={
+                firsts.index(node): one for node, one in self.anchors.items() if node in firsts
+            },
         )
 
     def _read_sensors(self) -> None:
@@ -117,10 +154,32 @@ class Experiments:
         self.sensors = self.preprocessing(self.x)
         if self.batch is not None and self.batch.nunique() > 1:
             codes, labels = pd.factorize(self.batch)
-            self.preprocessing.offsets = batch_offsets(self.sensors, codes, self.conditions())
+            self.preprocessing.offsets = batch_offsets(self.sensors, codes, self.conditions)
             self.preprocessing.batches = [str(label) for label in labels]
             self.sensors = self.preprocessing(self.x, self.batch)
+        self.labels = np.where(self.varying, self.values, np.nan)
+        for node, sensor in self.anchors.items():
+            if not self.varying[node]:
+                self.labels[:, node] = self.sensors[:, sensor]
+        count, size = self.sensors.shape
+        wanted = min(max(_COMPONENTS, 4 * len(self.names)), count // 2)
+        if size > (wanted if self.kind.spatial_axes else MAX_SENSORS):
+            some = self.sensors[random_subset(count, max(2000, 2**24 // size))].astype(np.float32)
+            # Pixels share their units, and sensors need not.
+            spread = np.ones(size) if self.kind.spatial_axes else some.std(0, float)
+            spread[spread == 0] = np.inf
+            axes = PCA(wanted, random_state=0).fit(some / spread.astype(np.float32)).components_
+            # Turned at random, the components are like sensors: each reads a little of everything.
+            self.reduction = (axes / spread).T @ stats.ortho_group.rvs(wanted, random_state=0)
+            self.sensors = self.linear_encoder(np.eye(wanted))(self.x, self.batch)
+        if self.sensors.dtype.kind != "f":
+            self.sensors = self.sensors.astype(float)
 
+    @property
+    def has_labels(self) -> np.ndarray:
+        return ~np.isnan(self.labels).all(0)
+
+    @cached_property
     def varying(self) -> np.ndarray:
         """The variables with enough known values, not all alike, to give them units."""
         known = [column[~np.isnan(column)] for column in self.values.T]
@@ -128,15 +187,19 @@ class Experiments:
             [len(column) >= len(self.names) + 3 and np.ptp(column) > 0 for column in known]
         )
 
+    @cached_property
     def conditions(self) -> np.ndarray:
         """For each row, the number of its set of targets."""
-        return np.unique(np.packbits(self.was_set, axis=1), axis=0, return_inverse=True)[1].ravel()
+        return distinct_rows(self.was_set)[1]
 
 
 def observations(x: Any) -> Dataset:
     """An array, or the one array of a Dataset, under the name "x"."""
+    if isinstance(x, pd.DataFrame):
+        is_named = x.columns.inferred_type == "string" and x.columns.is_unique
+        return Dataset(x[[]], arrays={"x": x}, features={"x": list(x)} if is_named else None)
     if not isinstance(x, Dataset):
-        return Dataset(x[[]] if isinstance(x, pd.DataFrame) else None, arrays={"x": x})
+        return Dataset(arrays={"x": x})
     frame = x.to_frame()
     arrays = [name for name in x.names if name not in frame]
     if len(arrays) != 1:

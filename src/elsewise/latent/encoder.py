@@ -1,6 +1,6 @@
 """The map from an observation to estimates of the latent variables."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,7 @@ from elsewise.io.model_file import Saved
 from elsewise.networks.encoders import ArrayEncoder
 from elsewise.randomness import building_layers, random_subset, torch_generator
 
-ENCODER_WIDTH = 256
-MAX_LINEAR_DIMENSIONS = 2048
+MAX_SENSORS = 2048
 _LEAST_DETECTED = 0.005
 _CHUNK_VALUES = 2**22
 
@@ -47,7 +46,7 @@ class Preprocessing:
         )
         spread[(scaled > 0).mean(0) < _LEAST_DETECTED] = -np.inf
         spread[wanted] = np.inf
-        ranked = np.argsort(-spread)[: min(MAX_LINEAR_DIMENSIONS, (spread > -np.inf).sum())]
+        ranked = np.argsort(-spread)[: min(MAX_SENSORS, (spread > -np.inf).sum())]
         return cls(depth, sorted(ranked.tolist()))
 
     def __call__(self, x: Any, batch: pd.Series | None = None) -> np.ndarray:
@@ -62,12 +61,15 @@ class Preprocessing:
 
 @dataclass
 class Encoder:
-    """(network(x), or its sensors) @ matrix + offset. A vector's network sees its `components`."""
+    """features @ matrix + offset, where the features are the sensors or the networks' outputs.
+
+    With `components`, the sensors are first multiplied by those. A CNN sees the image itself.
+    """
 
     kind: Kind
     matrix: np.ndarray
     offset: np.ndarray
-    network: ArrayEncoder | None = None
+    networks: list[ArrayEncoder] = field(default_factory=list)
     components: np.ndarray | None = None
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
 
@@ -79,22 +81,27 @@ class Encoder:
         )
         return np.concatenate([part @ self.matrix + self.offset for part in features])
 
+    def followed_by(self, matrix: np.ndarray, offset: Any = 0.0) -> "Encoder":
+        return replace(self, matrix=self.matrix @ matrix, offset=self.offset @ matrix + offset)
+
     def _features(self, x: Any, batch: pd.Series | None) -> np.ndarray:
-        if self.network is None:
-            return self.preprocessing(x, batch)
         if self.components is not None:
-            x = x @ self.components
-        device = next(self.network.parameters()).device
+            x = self.preprocessing(x, batch) @ self.components
+        elif not self.networks:
+            x = self.preprocessing(x, batch)
+        if not self.networks:
+            return x
+        inputs = as_tensor(x).to(next(self.networks[0].parameters()).device)
         with torch.no_grad():
-            return self.network(as_tensor(x).to(device)).numpy(force=True)
+            return torch.cat([network(inputs) for network in self.networks], 1).numpy(force=True)
 
     def to_saved(self) -> Saved:
         arrays = {"matrix": self.matrix, "offset": self.offset}
         if self.components is not None:
             arrays["components"] = self.components
-        if self.network is not None:
-            for key, value in self.network.state_dict().items():
-                arrays[f"network/{key}"] = value.numpy(force=True)
+        for place, network in enumerate(self.networks):
+            for key, value in network.state_dict().items():
+                arrays[f"network{place or ''}/{key}"] = value.numpy(force=True)
         preprocessing = {
             key: value for key, value in vars(self.preprocessing).items() if key != "offsets"
         }
@@ -104,14 +111,13 @@ class Encoder:
     @classmethod
     def from_saved(cls, saved: Saved, device: torch.device) -> "Encoder":
         kind, arrays = Kind.from_json(saved.description["kind"]), saved.arrays
-        matrix, components = arrays["matrix"], arrays.get("components")
-        network = None
-        if weights := saved.arrays_under("network"):
+        components, networks = arrays.get("components"), list[ArrayEncoder]()
+        while weights := saved.arrays_under(f"network{len(networks) or ''}"):
             inputs = kind if components is None else Vector(shape=components.shape[1:])
             with building_layers(torch_generator(0)):
-                network = ArrayEncoder(inputs, len(matrix), ENCODER_WIDTH)
+                network = ArrayEncoder(inputs, *weights["head.4.weight"].shape)
             network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
-            network.to(device)
+            networks.append(network.to(device))
         preprocessing = Preprocessing(**saved.description.get("reader", {}))
         preprocessing.offsets = arrays.get("batch_offsets", preprocessing.offsets)
-        return cls(kind, matrix, arrays["offset"], network, components, preprocessing)
+        return cls(kind, arrays["matrix"], arrays["offset"], networks, components, preprocessing)

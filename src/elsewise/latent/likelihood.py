@@ -1,0 +1,227 @@
+"""The model of y by its exact likelihood, which needs only two covariances a variable.
+
+Each variable j has two directions. Where it is left alone, aⱼᵀy is its noise. Where it is set,
+wⱼᵀy is the variable itself, or still its noise if the experiment is soft. In every condition the d
+directions that apply, the rows of M, are independent. So with Uⱼ and Sⱼ the covariances of the nⱼ
+rows that leave j alone and the mⱼ that set it, the log likelihood is, up to a constant,
+
+    Σ_rows log |det M| − Σⱼ (nⱼ / 2) log aⱼᵀUⱼaⱼ − Σⱼ (mⱼ / 2) log wⱼᵀSⱼwⱼ.
+
+That needs no order and no graph, and holds for any number of targets a row.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import linalg, optimize
+
+from elsewise.latent.closed_form import noise_direction
+from elsewise.latent.moments import centred_by_condition, distinct_rows, without_error
+from elsewise.stats.moments import centred
+
+# Squared standard errors. A slope within them is left out of a variable's blend.
+_CLEAR_SLOPE = 9.0
+_LEAST_ROWS, _CHANCE = 20, 9.0
+# That an experiment moves no other noise's mean holds even where mechanisms are curved, unlike the
+# rest of the model. So in Uⱼ the conditions' means count up to this many times over, as far as
+# they stand out from chance.
+_MEANS_WEIGHT = 20
+
+
+@dataclass
+class Equations:
+    """Directions in y, a row for each variable.
+
+    Attributes:
+        noises: The aⱼ, of unit variance where the variable is left alone.
+        variables: The wⱼ. A free one is its noise plus a blend of its causes.
+        covariances: (d, d, d) the uncertainty of each free wⱼ.
+        cut: The share of a free variable that its blend explains where nothing is set. Its own
+            experiment has removed that, which only a hard one can do.
+    """
+
+    noises: np.ndarray
+    variables: np.ndarray
+    covariances: np.ndarray
+    cut: np.ndarray
+
+    @classmethod
+    def fitted(
+        cls,
+        y: np.ndarray,
+        noise: np.ndarray,
+        was_set: np.ndarray,
+        pinned: dict[int, np.ndarray],
+        free: list[int],
+        share: float = 1.0,
+    ) -> "Equations":
+        """The wⱼ in `pinned` are given, and those of the `free` variables are found.
+
+        Any other variable has no usable experiment, and comes out as its noise. Given a `share` of
+        the rows, it keeps the slopes that all of them would.
+        """
+        size = y.shape[1]
+        is_usable = np.isin(np.arange(size), [*pinned, *free])
+        if (kept := ~was_set[:, ~is_usable].any(1)).sum() >= 10 * size:
+            y, was_set = y[kept], was_set[kept]
+        was_set = was_set & is_usable
+        targets, conditions, counts = distinct_rows(was_set)
+        white = np.linalg.qr(y - y.mean(0))[0] * len(y) ** 0.5
+        distances = ((white - centred(white, conditions)) ** 2).mean(1) * counts[conditions]
+        weights = (distances / 5).clip(1, _MEANS_WEIGHT)
+
+        def covariance(rows: np.ndarray, between: float = 0.0) -> np.ndarray:
+            rows = rows if rows.sum() > size + 2 else np.ones_like(rows)
+            left, degrees = centred_by_condition(y[rows], conditions[rows])
+            means = y[rows] - y[rows].mean(0) - left
+            scatter = without_error(left.T @ left / degrees, noise)
+            scatter += between * (means.T * weights[rows]) @ means / len(means)
+            return scatter + 1e-12 * np.trace(scatter) * np.eye(size)
+
+        # An equation keeps its mean wherever it is left alone, but each experiment has its own.
+        unset = np.stack([covariance(~rows, between=1) for rows in was_set.T])
+        in_set = np.stack([covariance(rows) for rows in was_set.T])
+        untouched = ~was_set.any(1)
+        usual = covariance(untouched if untouched.sum() > 10 * size else np.ones(len(y), bool))
+        starts = _starts(y, was_set, pinned, free)
+        fits = [_maximise(start, pinned, unset, in_set, targets, counts, free) for start in starts]
+        _, noises, dense = min(fits, key=lambda fit: fit[0])
+        noises /= _variances(noises, unset)[:, None] ** 0.5
+        dense /= (dense * np.linalg.inv(noises).T).sum(1, keepdims=True)
+        variables = np.stack([pinned.get(node, row) for node, row in enumerate(noises)])
+        found = cls(noises, variables, np.zeros((size,) * 3), np.zeros(size))
+        order = _order(noises @ in_set @ noises.T, _variances(dense, in_set), is_usable)
+        for place, node in enumerate(order):
+            if node in free:
+                causes = found._blend(
+                    node, order[:place], in_set[node], was_set[:, node].sum() / share
+                )
+                own = variables[[*causes, node]] @ usual @ variables[[*causes, node]].T
+                found.cut[node] = 1 - 1 / (own[-1, -1] * np.linalg.inv(own)[-1, -1])
+        return found
+
+    def _blend(self, node: int, earlier: list[int], in_set: np.ndarray, rows: float) -> list[int]:
+        """Add to a noise what makes it independent of the `earlier` variables where it was set.
+
+        Returns those in that blend.
+        """
+        covariance = self.variables @ in_set @ self.variables.T
+        while True:
+            precision = np.linalg.inv(covariance[np.ix_(earlier, earlier)])
+            slopes = precision @ covariance[earlier, node]
+            variance = max(covariance[node, node] - slopes @ covariance[earlier, node], 1e-12)
+            scores = slopes**2 * rows / (variance * precision.diagonal())
+            if not earlier or scores.min() > _CLEAR_SLOPE:
+                break
+            del earlier[int(scores.argmin())]
+        self.variables[node] -= slopes @ self.variables[earlier]
+        # The noise's direction is about as uncertain as the blend.
+        others = np.delete(self.noises, node, 0)
+        inverse = others.T @ np.linalg.solve(others @ in_set @ others.T, others)
+        self.covariances[node] = 2 * max(variance, 0.25) / max(rows, 1) * inverse
+        return earlier
+
+    def misfit(self, y: np.ndarray, noise: np.ndarray, was_set: np.ndarray) -> np.ndarray:
+        """For each variable, about what share of its variance the model gets wrong, beyond chance.
+
+        An experiment should move no other variable's noise, and leave the noises uncorrelated.
+        """
+        values = y @ self.noises.T
+        values = values - np.average(values, 0, ~was_set + 1e-9)
+        values /= np.average(values**2, 0, ~was_set + 1e-9) ** 0.5
+        either = np.where(was_set, y @ self.variables.T, y @ self.noises.T)
+        moved, tied = np.zeros((2, y.shape[1], y.shape[1]))
+        targets, conditions, counts = distinct_rows(was_set)
+        for condition in np.flatnonzero(counts >= _LEAST_ROWS):
+            rows, is_target = conditions == condition, targets[condition]
+            by_chance, shifts = _CHANCE / counts[condition], values[rows].mean(0) ** 2
+            stray = (shifts - by_chance).clip(0) / max(1, shifts[is_target].sum())
+            moved = np.maximum(moved, np.outer(is_target, stray * ~is_target))
+            directions = np.where(is_target[:, None], self.variables, self.noises)
+            covariance = np.atleast_2d(np.cov(either[rows].T))
+            variances = covariance.diagonal() + 1e-12
+            squares = (covariance - directions @ noise @ directions.T) ** 2
+            tied += rows.mean() * (squares / np.outer(variances, variances) - by_chance).clip(0)
+        np.fill_diagonal(tied, 0)
+        return moved.sum(0) + moved.sum(1) + tied.sum(1)
+
+
+def _variances(directions: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    return np.einsum("ki,kij,kj->k", directions, covariances, directions)
+
+
+def _starts(
+    y: np.ndarray, was_set: np.ndarray, pinned: dict[int, np.ndarray], free: list[int]
+) -> list[np.ndarray]:
+    """The uncorrelated directions that are nearest to those in which each experiment shows."""
+    size = y.shape[1]
+    shown = pinned | {node: noise_direction(y, was_set[:, node])[0] for node in free}
+    untouched = y[~was_set.any(1)] if (~was_set.any(1)).sum() > 5 * size else y
+    covariance = np.atleast_2d(np.cov(untouched.T))
+    root = linalg.cholesky(covariance + 1e-12 * np.trace(covariance) * np.eye(size))
+    white = np.stack([root @ shown.get(node, np.zeros(size)) for node in range(size)])
+    left, _, right = np.linalg.svd(white / (np.linalg.norm(white, axis=1, keepdims=True) + 1e-300))
+    # Joint targets can leave the faintest directions unseen, so each is tried both ways round.
+    faint = min(size, 2) if was_set.sum(1).max() > 1 else 0
+    signs = [(1,) * (size - faint) + own for own in product((1, -1), repeat=faint)]
+    return [left * own @ right @ np.linalg.inv(root).T for own in signs]
+
+
+def _maximise(
+    noises: np.ndarray,
+    pinned: dict[int, np.ndarray],
+    unset: np.ndarray,
+    in_set: np.ndarray,
+    targets: np.ndarray,
+    counts: np.ndarray,
+    free: list[int],
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The least loss, with its aⱼ and wⱼ. `counts` has the rows of each condition in `targets`."""
+    size, variables = len(noises), [pinned.get(node, row) for node, row in enumerate(noises)]
+    start, covariances = np.vstack([noises, variables]), np.concatenate([unset, in_set])
+    start /= _variances(start, covariances)[:, None] ** 0.5
+    applies = counts[:, None] * np.stack([~targets, targets])
+    rows = applies.sum(1).ravel()
+    # Steps in units of each direction's standard error keep the problem well conditioned.
+    steps = np.linalg.inv(np.linalg.cholesky(covariances * rows.clip(1)[:, None, None]))
+    steps[size:][~np.isin(np.arange(size), free)] = 0
+
+    def directions_at(parameters: np.ndarray) -> np.ndarray:
+        return start + np.einsum("ki,kij->kj", parameters.reshape(-1, size), steps)
+
+    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        directions = directions_at(parameters)
+        variances = _variances(directions, covariances)
+        matrices = np.where(targets[:, :, None], directions[size:], directions[:size])
+        value = rows @ np.log(variances) / 2 - counts @ np.linalg.slogdet(matrices)[1]
+        gradient = np.einsum("k,kij,kj->ki", rows / variances, covariances, directions)
+        gradient -= np.einsum("sck,cjk->skj", applies, np.linalg.inv(matrices)).reshape(-1, size)
+        return value, np.einsum("kj,kij->ki", gradient, steps).ravel()
+
+    options = {"maxiter": 300, "gtol": 0.05, "ftol": 0}
+    best = optimize.minimize(
+        loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options
+    )
+    directions = directions_at(best.x)
+    return best.fun, directions[:size], directions[size:]
+
+
+def _order(in_set: np.ndarray, least: np.ndarray, is_usable: np.ndarray) -> list[int]:
+    """Where a variable was set, its noise coordinate depends on its ancestors' and on no other.
+
+    So next comes the one whose variance there, given those before it, is nearest to its `least`.
+    `in_set` has the coordinates' covariance for each variable's experiment.
+    """
+    left, rest, order = in_set.copy(), list(range(len(least))), []
+    while rest:
+        chosen = min(
+            rest, key=lambda node: is_usable[node] * left[node, node, node] / (least[node] + 1e-4)
+        )
+        order.append(chosen)
+        rest.remove(chosen)
+        column = left[:, :, chosen]
+        left = left - column[:, :, None] * column[:, None] / column[:, chosen, None, None].clip(
+            1e-12
+        )
+    return order

@@ -1,0 +1,135 @@
+"""The few numbers y, one for each latent variable, to which x is first reduced."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy import stats
+from sklearn.decomposition import FactorAnalysis
+from sklearn.exceptions import ConvergenceWarning
+
+from elsewise.latent.encoder import Encoder
+from elsewise.latent.experiments import Experiments, too_few_dimensions
+from elsewise.stats.least_squares import residuals
+from elsewise.stats.moments import noise_edge
+
+_LEAST_HELD_OUT, _LEAST_GAIN = 8, 0.5
+
+
+@dataclass
+class Projection:
+    """y = encoder(x), which should be a linear mixture of the variables, plus noise.
+
+    Attributes:
+        noise: (d, d) the covariance that sensor noise gives y.
+        floor: The variance that rounding alone can give.
+        has_surplus: Whether x also varies, beyond noise, in directions that were dropped.
+        held_out: The rows from which no network learned.
+        replicas: y in those rows, as each of several networks has it.
+        label_errors: For a column that reads its variable's labels, its held-out error variance.
+    """
+
+    encoder: Encoder
+    y: np.ndarray
+    noise: np.ndarray
+    floor: float
+    has_surplus: bool = False
+    held_out: np.ndarray | slice = field(default_factory=lambda: slice(None))
+    replicas: np.ndarray | None = None
+    label_errors: dict[int, float] = field(default_factory=dict)
+
+    def disagreement(self, unmixing: np.ndarray) -> np.ndarray:
+        """For each direction, the share of held-out variance that two replicas do not share."""
+        if self.replicas is None:
+            return np.zeros(len(unmixing))
+        first, *others = self.replicas @ unmixing.T
+        return np.mean([1 - stats.pearsonr(first, other)[0] ** 2 for other in others], 0)
+
+    @classmethod
+    def principal(cls, experiments: Experiments) -> "Projection":
+        """The leading principal components, once each sensor is scaled by its noise."""
+        latents, dtype = len(experiments.names), experiments.x.dtype
+        x = experiments.sensors.astype(float)
+        centre, live = x.mean(0), np.ptp(x, axis=0) > 0
+        sensors = int(live.sum())
+        if sensors < latents:
+            raise too_few_dimensions(sensors, experiments.names)
+        # A QR factor keeps the precision that a covariance matrix would square away.
+        root = np.linalg.qr((x - centre)[:, live], mode="r") / len(x) ** 0.5
+        spread = np.linalg.norm(root, axis=0)
+        precision = max(1e-11, np.finfo(dtype).eps if dtype.kind == "f" else 0)
+        rounding = precision * np.hypot(spread, centre[live])
+        strengths = np.linalg.svd(root / rounding, compute_uv=False)
+        if (rank := int((strengths > 3).sum())) < latents:
+            raise too_few_dimensions(rank, experiments.names)
+        # Each sensor's noise is identified only with sensors to spare (Ledermann's bound).
+        if rank > latents and (sensors - latents) ** 2 > 2 * (sensors + latents):
+            scale = np.maximum(spread * _noise_shares(root / spread, latents) ** 0.5, rounding)
+        elif rank == latents < sensors:
+            scale = spread
+        else:
+            scale = np.ones(sensors) if spread.max() < 100 * spread.min() else spread
+        _, sizes, directions = np.linalg.svd(root / scale, full_matrices=False)
+        basis = np.zeros((x.shape[1], latents))
+        basis[live] = directions[:latents].T / scale[:, None]
+        dropped = sizes[latents:] ** 2
+        noise = float(dropped.sum() / max(1, sensors - latents))
+        if sensors == latents and experiments.varying.any():
+            noise = _noise_in_set_rows((x - centre) @ basis, experiments)
+        floor = float(9 * np.max((rounding / scale) ** 2))
+        by_noise = 3 * noise * noise_edge(sensors, len(x))
+        has_surplus = dropped.max(initial=0) > max(floor, by_noise)
+        encoder = experiments.linear_encoder(basis, -centre @ basis)
+        return cls(encoder, (x - centre) @ basis, noise * np.eye(latents), floor, has_surplus)
+
+
+def calibrated(projection: Projection, experiments: Experiments, unseen: np.ndarray) -> Projection:
+    """With each column that learned from labels in their units. `unseen` is y where held out."""
+    size, errors = projection.y.shape[1], {}
+    gain, offset = np.ones(size), np.zeros(size)
+    for node in np.flatnonzero(experiments.has_labels).tolist():
+        rows = ~np.isnan(experiments.labels[:, node] + unseen[:, node])
+        errors[node] = np.inf
+        if rows.sum() >= _LEAST_HELD_OUT and np.ptp(unseen[rows, node]) > 0:
+            labels, readings = experiments.labels[rows, node], unseen[rows, node]
+            # Undo the regression to the mean, so that the error is independent of the truth.
+            correlation = max(np.corrcoef(labels, readings)[0, 1], _LEAST_GAIN)
+            gain[node] = labels.std() / readings.std() / correlation
+            offset[node] = labels.mean() - gain[node] * readings.mean()
+            errors[node] = np.var(gain[node] * readings - labels)
+    y, noise = projection.y * gain + offset, projection.noise * np.outer(gain, gain)
+    for node, error in errors.items():
+        errors[node] = max(0, min(error, y[:, node].var()) - noise[node, node])
+    return replace(
+        projection,
+        encoder=projection.encoder.followed_by(np.diag(gain), offset),
+        y=y,
+        noise=noise,
+        replicas=None if projection.replicas is None else projection.replicas * gain,
+        label_errors=errors,
+    )
+
+
+def _noise_in_set_rows(y: np.ndarray, experiments: Experiments) -> float:
+    """With no spare sensor, the noise shows only as the least that known values leave of y."""
+    least = np.inf
+    for values in experiments.values.T[experiments.varying]:
+        known = ~np.isnan(values)
+        left, degrees = residuals(np.vander(stats.zscore(values[known]), 2), y[known])
+        least = min(least, np.linalg.svd(left, compute_uv=False)[-1] ** 2 / degrees)
+    return least
+
+
+def _noise_shares(root: np.ndarray, factors: int) -> np.ndarray:
+    """By factor analysis, each sensor's noise variance, where rootᵀ root is their correlation."""
+    # These few rows have mean zero and the same correlations as all of x.
+    rows = np.vstack([root, -root]) * len(root) ** 0.5
+    # The usual start: what the other sensors leave unexplained of each. EM moves slowly, and from
+    # a uniform start it stops with too little noise on the sensors that show most.
+    correlation = root.T @ root + 1e-10 * np.eye(root.shape[1])
+    start = 1 / np.linalg.inv(correlation).diagonal()
+    analysis = FactorAnalysis(factors, noise_variance_init=start, max_iter=100, random_state=0)
+    with warnings.catch_warnings():
+        # The variances only weigh the sensors against each other, so rough ones will do.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return analysis.fit(rows).noise_variance_

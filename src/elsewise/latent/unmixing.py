@@ -1,0 +1,183 @@
+"""From x to a reading of each variable: by the line, or by the network that starts from it."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+from sklearn.linear_model import RidgeCV
+
+from elsewise.data.kinds import Counts
+from elsewise.diagnostics import AssumptionWarning, warn
+from elsewise.errors import listing
+from elsewise.latent.closed_form import no_effect
+from elsewise.latent.discriminant import Discriminants
+from elsewise.latent.experiments import Experiments
+from elsewise.latent.moments import centred_by_condition
+from elsewise.latent.network import network_projection
+from elsewise.latent.projection import Projection, calibrated
+from elsewise.latent.recovery import POOR_QUALITY, Recovery, unmixed
+from elsewise.latent.screening import without_escapes
+from elsewise.randomness import numpy_generator, random_subset
+from elsewise.stats.least_squares import residuals
+from elsewise.training.budget import Budget
+from elsewise.training.trainer import Trainer
+
+_IMAGE_ENCODER_SHARE, _VECTOR_ENCODER_SHARE = 0.33, 0.8
+# Shares of variance. Below this, a line has nothing left for a network to gain.
+_NEGLIGIBLE = 1e-3
+_SENSORS_A_TARGET, _WAVES, _FALSE_ALARMS = 5, 15, 1e-6
+# A screen is only roughly linear, which can leak this share of one reading's noise into another.
+_ROUGHNESS = 0.125
+
+
+def recover(
+    experiments: Experiments,
+    mixing: str,
+    seed: int,
+    budget: Budget,
+    generator: np.random.Generator,
+    trainer: Trainer,
+) -> tuple[Recovery, Experiments]:
+    """With the experiments as they turned out: a row that escaped its own counts as not set."""
+    line, screened = _by_line(experiments, generator)
+    if isinstance(experiments.kind, Counts) and mixing != "neural":
+        return line, screened
+    z, has_labels = line.encoder(experiments.x, experiments.batch), experiments.has_labels
+    misses = line.unexplained > _NEGLIGIBLE * z.var(0)
+    # Without a spare sensor, a curve shows only in the model's misfit.
+    has_no_spare = experiments.sensors.shape[1] == len(experiments.names)
+    is_curved = not experiments.varying.all() and _is_curved(experiments)
+    may_be_curved = is_curved or (misses & (has_labels | has_no_spare)).any()
+    if mixing != "neural" and not may_be_curved:
+        return line, screened
+    beyond = _beyond_the_set_values(experiments, line, z)
+    if mixing == "linear" or (mixing == "auto" and beyond):
+        remedy = "mixing='auto' can do better."
+        if mixing == "auto":
+            remedy = (
+                f"A network could only guess, as most rows have {listing(beyond)} outside the "
+                "values that the experiments set. Set them within their usual range too."
+            )
+        if is_curved or (misses & has_labels).any():
+            message = f"x is read by straight lines, which fit it only roughly. {remedy}"
+            warn(AssumptionWarning(message, beyond or experiments.names))
+        if is_curved:
+            reason = "x is curved, so a line may read a blend of several variables: use a network"
+            unsure = np.flatnonzero(line.identified & ~has_labels).tolist()
+            line.obstacles |= dict.fromkeys(unsure, reason)
+            line.quality[unsure], line.hides_confounding = np.nan, True
+        return line, screened
+    trainer.workers.warm_up()
+    share = _IMAGE_ENCODER_SHARE if experiments.kind.spatial_axes else _VECTOR_ENCODER_SHARE
+    projection = network_projection(experiments, seed, budget.part("encoder", share), trainer)
+    network = unmixed(projection, experiments)
+    either = line.identified | network.identified
+    missed = [np.sum(1 - np.nan_to_num(own.quality[either]) ** 2) for own in (line, network)]
+    if mixing == "neural" or is_curved or missed[1] < 0.9 * missed[0]:
+        return network, experiments
+    return line, screened
+
+
+def _by_line(
+    experiments: Experiments, generator: np.random.Generator
+) -> tuple[Recovery, Experiments]:
+    """Along x's principal components if those are the variables, or else one line for each."""
+    is_wide = experiments.sensors.shape[1] >= _SENSORS_A_TARGET * len(experiments.names)
+    if not isinstance(experiments.kind, Counts):
+        projection = Projection.principal(experiments)
+        if not (projection.has_surplus and (is_wide or experiments.varying.all())):
+            was_set = without_escapes(
+                experiments.was_set, experiments.values, projection.y, generator
+            )
+            screened = replace(experiments, was_set=was_set)
+            found = unmixed(projection, screened)
+            if not experiments.varying.all() or np.all(
+                found.unexplained <= _NEGLIGIBLE * np.nanvar(experiments.values, 0)
+            ):
+                return found, screened
+    return _by_own_lines(experiments, generator)
+
+
+def _by_own_lines(
+    experiments: Experiments, generator: np.random.Generator
+) -> tuple[Recovery, Experiments]:
+    """For an x that varies in more ways than there are variables: a line for each effect."""
+    x, names, varying = experiments.sensors, experiments.names, experiments.varying
+    found = Discriminants.of(x, experiments.was_set, experiments.conditions)
+    groups = sorted(found.distinct_groups(~varying) + np.flatnonzero(varying)[:, None].tolist())
+    obstacles = {node: no_effect(name) for node, name in enumerate(names)}
+    for group in groups:
+        alike = (
+            f"the experiments on {listing(names[node] for node in group)} change x in the same "
+            "way, so they cannot be told apart: give them one name, or add sensors that part them"
+        )
+        obstacles |= dict.fromkeys(group, alike)
+        if len(group) == 1:
+            del obstacles[group[0]]
+    recovery = Recovery.of_nothing(experiments.linear_encoder(0 * found.directions), len(names))
+    if not groups:
+        return replace(recovery, obstacles=obstacles), experiments
+
+    firsts, merged = [group[0] for group in groups], experiments.merged(groups)
+    lines = np.column_stack([found.direction(group) for group in groups])
+    centre, unseen = x.mean(0, dtype=float), np.full(merged.values.shape, np.nan)
+    for node in np.flatnonzero(merged.varying):
+        known, spread = ~np.isnan(merged.values[:, node]), np.where(x.std(0) > 0, x.std(0), np.inf)
+        ridge = RidgeCV(np.logspace(-6, 4, 11), scoring="r2", store_cv_results=True)
+        ridge.fit((x[known] - centre) / spread, merged.values[known, node])
+        lines[:, node] = ridge.coef_ / spread
+        # Each row as predicted from all the others.
+        unseen[known, node] = ridge.cv_results_[:, list(ridge.alphas).index(ridge.alpha_)]
+        unseen[known, node] -= ridge.intercept_
+    y = x @ lines.astype(x.dtype) - centre @ lines
+    noise = (lines.T * found.noise.clip(max=1e100) @ lines) * np.outer(
+        ~merged.varying, ~merged.varying
+    )
+    projection = Projection(
+        experiments.linear_encoder(lines, -centre @ lines), y, noise, 1e-12, True
+    )
+    projection = calibrated(
+        projection, replace(merged, labels=np.where(merged.varying, merged.labels, np.nan)), unseen
+    )
+    merged = replace(merged, was_set=without_escapes(merged.was_set, merged.values, y, generator))
+    part = unmixed(projection, merged)
+    part.unexplained += _ROUGHNESS * part.error.diagonal()
+    recovery = recovery.filled(part, firsts)
+    for first, *others in groups:
+        for array in (recovery.encoder.matrix.T, recovery.encoder.offset):
+            array[others] = array[first]
+    recovery.obstacles |= obstacles
+    recovery.quality[list(obstacles)] = np.nan
+    was_set = np.zeros_like(experiments.was_set)
+    was_set[:, firsts] = merged.was_set
+    return recovery, replace(experiments, was_set=was_set)
+
+
+def _is_curved(experiments: Experiments) -> bool:
+    """Whether waves in x's d leading components tell something of its other components."""
+    latents, rows = len(experiments.names), random_subset(len(experiments.x), 5000)
+    x = experiments.sensors[rows][:, random_subset(experiments.sensors.shape[1], 256)].astype(float)
+    left, sizes, _ = np.linalg.svd(stats.zscore(x[:, np.ptp(x, axis=0) > 0]), full_matrices=False)
+    leading, rest = left[:, :latents] * len(x) ** 0.5, (left * sizes)[:, latents:]
+    count, generator = min(_WAVES * latents, len(x) // 10), numpy_generator(0)
+    phases = leading @ generator.normal(size=(leading.shape[1], count)) / latents**0.5
+    waves = np.cos(phases + generator.uniform(0, 2 * np.pi, count))
+    leading, waves, rest = (
+        centred_by_condition(own, experiments.conditions[rows])[0] for own in (leading, waves, rest)
+    )
+    before = (residuals(leading, rest)[0] ** 2).sum(0)
+    after, degrees = residuals(np.hstack([leading, waves]), rest)
+    by_chance = (after**2).sum(0) / degrees * stats.chi2.isf(_FALSE_ALARMS, count)
+    gain, total = (before - (after**2).sum(0) - by_chance).clip(0).sum(), (sizes**2).sum()
+    # The second limit is for a curve that hides among the leading components.
+    return bool(gain > min(_NEGLIGIBLE * total, 0.05 * before.sum() + 1e-8 * total))
+
+
+def _beyond_the_set_values(experiments: Experiments, line: Recovery, z: np.ndarray) -> list[str]:
+    """Variables that a line reads well, and that mostly lie where no row shows their value."""
+    found = []
+    for node in np.flatnonzero(line.has_units & (line.quality > POOR_QUALITY)):
+        values, unset = experiments.values[:, node], z[~experiments.was_set[:, node], node]
+        if len(unset) and np.mean((unset < np.nanmin(values)) | (unset > np.nanmax(values))) > 0.5:
+            found.append(experiments.names[node])
+    return found

@@ -1,1 +1,0 @@
-"""From observations to estimates of the latent variables behind them."""
