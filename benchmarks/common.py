@@ -48,30 +48,19 @@ def fit_dowhy(graph, frame):
 def image_options(parser, time_limit):
     """The options of every benchmark that fits the default image mechanism."""
     parser.add_argument("--time-limit", type=float, default=time_limit)
-    parser.add_argument(
-        "--without",
-        action="append",
-        default=[],
-        choices=["mean", "pattern", "gain", "deformation", "flow", "editor"],
-        help="leave a part of the mechanism out",
-    )
+    parser.add_argument("--distil", action="store_true", help="also train the quick editor")
     parser.add_argument("--save")
 
 
-def fit_images(graph, train, options, mechanism="FlowMatching"):
-    """The fitted model and the seconds taken. It prints what the fit chose."""
+def fit_images(graph, train, options, mechanism="FlowMatching", groups=None):
+    """The fitted model and the seconds taken. It prints what the fit chose, and its verdicts."""
     import elsewise as ew
-    from elsewise.mechanisms.image.parent_effects import ImageEffects
 
-    ImageEffects.parts -= set(options.without)
-    settings = {"distil": False} if "editor" in options.without else {}
+    settings = {"distil": True} if options.distil else {}
     model = ew.SCM(graph, {"image": getattr(ew.mechanisms, mechanism)(**settings)})
-    _, seconds = timed(model.fit, train, time_limit=options.time_limit)
-    if "flow" in options.without:
-        model.mechanisms["image"].flow_edits.fill_(False)
+    _, seconds = timed(model.fit, train, time_limit=options.time_limit, groups=groups)
     if options.save:
         model.save(options.save)
-    print(
-        model, model.steps_taken, model.mechanisms["image"].achieved_edits(), sep="\n", end="\n\n"
-    )
+    verdicts = model.summary().loc["image", "form":].to_dict()
+    print(model.steps_taken, verdicts, f"fit {seconds:.0f} s", sep="\n", end="\n\n", flush=True)
     return model, seconds

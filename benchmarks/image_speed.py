@@ -71,7 +71,9 @@ def training_rates(train, width):
         return result
 
     with mock.patch.object(TrainingLoop, "_take_step", measured_step):
-        ew.SCM(GRAPH, {"image": ew.mechanisms.FlowMatching(width=width)}).fit(train, steps=400)
+        ew.SCM(GRAPH, {"image": ew.mechanisms.FlowMatching(distil=True, width=width)}).fit(
+            train, steps=400
+        )
     networks = [name for name in ("predictor", "flow", "editor") if name in seconds]
     return {name: operations[name] / np.median(seconds[name]) for name in networks}
 

@@ -1,6 +1,6 @@
 """The reference flow at 14×14: do its sweeps move one attribute and hold the other?
 
-python benchmarks/reference_flow.py FOLDER [--time-limit 720] [--conditional] [--model FILE]
+python benchmarks/reference_flow.py FOLDER [--time-limit 720] [--published] [--model FILE]
 
 With --model, the fit is saved to that file, or read from it if it exists.
 """
@@ -72,7 +72,7 @@ def showing_checks():
 def fitted(train, options):
     if options.model and options.model.exists():
         return ew.load(options.model)
-    model = ew.SCM(GRAPH, {"image": ew.mechanisms.CouplingFlow(options.conditional)})
+    model = ew.SCM(GRAPH, {"image": ew.mechanisms.CouplingFlow(not options.published)})
     with showing_checks():
         _, seconds = timed(model.fit, train, time_limit=options.time_limit)
     print(f"\nfit {seconds:.0f} s, {model.steps_taken}\n")
@@ -142,7 +142,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--time-limit", type=float, default=720)
-    parser.add_argument("--conditional", action="store_true")
+    parser.add_argument("--published", action="store_true")
     parser.add_argument("--model", type=Path)
     parser.add_argument("--check-ruler", action="store_true", help="Score true counterfactuals.")
     main(parser.parse_args())

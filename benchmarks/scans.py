@@ -1,6 +1,6 @@
 """Ageing of simulated brain scans, against the true generator's, beside a per-pixel regression.
 
-python benchmarks/scans.py [--volumes] [--without PART] [--picture FILE.png]
+python benchmarks/scans.py [--volumes] [--picture FILE.png]
 
 It fits 300 people. Each of 60 others is then made 30 years older, or younger if over 50.
 """

@@ -1,6 +1,6 @@
 """Counterfactuals of 64×64 colour shapes, against the true generator's.
 
-python benchmarks/shapes.py [--time-limit 600] [--without PART] [--picture FILE.png]
+python benchmarks/shapes.py [--time-limit 600] [--picture FILE.png]
 """
 
 import argparse
