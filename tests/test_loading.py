@@ -105,6 +105,10 @@ def test_a_failed_save_leaves_the_earlier_file_whole(mixed_model, tmp_path):
     assert path.read_bytes() == b"earlier" and list(tmp_path.iterdir()) == [path]
 
 
+def test_every_format_has_examples():
+    assert all((SAVED / f"format-{n + 1}/answers.json").exists() for n in range(FORMAT_VERSION))
+
+
 def test_a_mechanism_of_an_earlier_version_is_fitted_anew_as_its_successor(tmp_path):
     packed = (SAVED / "format-1/distilled.safetensors.xz").read_bytes()
     (tmp_path / "model").write_bytes(lzma.decompress(packed))
@@ -114,15 +118,15 @@ def test_a_mechanism_of_an_earlier_version_is_fitted_anew_as_its_successor(tmp_p
 
 
 @pytest.mark.parametrize(
-    ("version", "name"),
+    ("format_", "name"),
     [
-        (version, name)
-        for version in range(1, FORMAT_VERSION + 1)
-        for name in json.loads((SAVED / f"format-{version}/answers.json").read_text())
+        (folder.name, name)
+        for folder in sorted(SAVED.glob("format-*"))
+        for name in json.loads((folder / "answers.json").read_text())
     ],
 )
-def test_files_of_every_format_keep_their_answers(version, name, tmp_path):
-    folder = SAVED / f"format-{version}"
+def test_files_of_every_format_keep_their_answers(format_, name, tmp_path):
+    folder = SAVED / format_
     (tmp_path / name).write_bytes(lzma.decompress((folder / f"{name}.safetensors.xz").read_bytes()))
     expected = json.loads((folder / "answers.json").read_text())[name]
     loaded = ew.load(tmp_path / name, {"reading": Slope(gain=2.0)} if name == "users" else None)

@@ -131,7 +131,7 @@ class UncertaintyWarning(ElsewiseWarning):
 
 
 class WeakEditWarning(ElsewiseWarning):
-    """On held-out cases, changing this parent did little of what it should to an image."""
+    """On held-out images, edits of this parent fell short, or could not be verified."""
 
 
 Diagnostics = tuple[ElsewiseWarning, ...]

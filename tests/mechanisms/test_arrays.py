@@ -10,14 +10,9 @@ from scipy import stats
 import elsewise as ew
 from elsewise.data.kinds import Image, Real, Vector
 from elsewise.mechanisms import CouplingFlow, FlowMatching, Rows
-from elsewise.mechanisms.image.distillation import Distillation
-from elsewise.mechanisms.image.flow_trials import FlowTrials
-from elsewise.mechanisms.image.predictor import Predictor
 from elsewise.networks.conditional import EMBEDDING_SIZE, UNet
 from elsewise.randomness import as_global, torch_generator
 from elsewise.simulate.image_scores import image_error
-from elsewise.training.budget import Budget
-from elsewise.training.trainer import Trainer
 
 
 def test_image_counterfactuals_approach_the_true_ones(bars_model):
@@ -29,18 +24,24 @@ def test_image_counterfactuals_approach_the_true_ones(bars_model):
     assert image_error(answer, truth) < 0.35 * image_error(seen["image"], truth)
 
 
-def test_the_editor_answers_and_agrees_with_the_flow(bars_model):
-    mechanism, seen = copy.deepcopy(bars_model.mechanisms["image"]), bars(60, seed=1)[0]
-    image = torch.tensor(seen["image"]).float()
-    old = {name: torch.tensor(seen[name]) for name in mechanism.parent_kinds}
-    new = {name: value.roll(1) for name, value in old.items()}
+def test_the_editor_answers_and_agrees_with_the_flow():
+    data, column = bars(400)
+    is_split = np.arange(400) % 2 == 0
+    gap = np.arange(8)[:, None] == np.floor(data["height"] / 2)[:, None, None]
+    images = np.where(is_split[:, None, None] & gap, 0, data["image"])
+    data = ew.Dataset(pd.DataFrame({"split": is_split}), arrays={"image": images})
+    model = ew.SCM("split -> image", {"image": FlowMatching(4, True, width=16)}).fit(
+        data, steps=900
+    )
+    mechanism, image = model.mechanisms["image"], torch.tensor(images[:60]).float()
+    old, new = ({"split": torch.tensor(1.0 * own[:60])} for own in (is_split, ~is_split))
     with torch.no_grad():
         edited = mechanism.edit_directly(image, old, new)
         np.testing.assert_allclose(mechanism.edit_directly(image, old, old), image, atol=1e-3)
         assert mechanism.form.endswith("editor")
-        mechanism.is_distilled.fill_(False)
+        mechanism.is_distilled.zero_()
         flowed = mechanism.edit_directly(image, old, new)
-    assert (edited - flowed).norm() < 0.5 * (image - flowed).norm()
+    assert 0 < (edited - flowed).norm() < 0.5 * (image - flowed).norm()
 
 
 def test_every_route_gives_the_same_counterfactual(bars_model):
@@ -62,41 +63,15 @@ def test_the_summary_says_how_much_of_an_edit_is_achieved(bars_model):
     assert not bars_model.counterfactual(bars(3)[0], {"height": 4}).diagnostics
 
 
-def test_a_mechanism_that_leaves_images_as_they_are_is_warned_of(bars_model, monkeypatch):
-    model, data = copy.deepcopy(bars_model), bars(100, seed=1)[0]
-    mechanism = model.mechanisms["image"]
-    monkeypatch.setattr(mechanism, "_edit", lambda scaled, old, new: scaled)
-    rows = Rows(
-        data["image"], {name: data[name] for name in mechanism.parent_kinds}, np.arange(100)
-    )
-    with torch.no_grad():
-        mechanism.finish(rows, rows, np.inf)
-    with pytest.warns(ew.diagnostics.WeakEditWarning, match="achieved 0% of") as caught:
-        model.counterfactual(data[:2], {"brightness": 150})
-    assert [warning.message.variables for warning in caught] == [("brightness", "image")]
-
-
 def test_a_flow_whose_gate_runs_away_stays_within_the_kind(bars_model):
     mechanism = copy.deepcopy(bars_model.mechanisms["image"])
     with torch.no_grad():
         mechanism.flow.network.head.weight *= 300
-        old, new = (mechanism.condition(torch.full((4, 2), value)) for value in (-1.0, 1.0))
+        old, new = (mechanism._condition(torch.full((4, 2), value)) for value in (-1.0, 1.0))
         image = mechanism.scaling(torch.tensor(bars(4)[0]["image"]))
-        assert mechanism.flow.edit(image, old, new).abs().max() < 10 * image.abs().max()
-
-
-def test_the_editor_is_judged_on_many_images_however_large_they_are(monkeypatch):
-    monkeypatch.setattr("elsewise.networks.encoders.VALUES_A_CHUNK", 1)
-    monkeypatch.setattr(FlowTrials, "_leftover_depends_on_parents", lambda *_: True)
-    judged, judge = [], Distillation._accept_or_reject
-
-    def counting(distillation, examples, budget):
-        judged.append(len(examples))
-        judge(distillation, examples, budget)
-
-    monkeypatch.setattr(Distillation, "_accept_or_reject", counting)
-    model = ew.SCM("height -> image", {"image": FlowMatching(2)}).fit(bars(100)[0], steps=5)
-    assert judged == [32] and model.mechanisms["image"].form.endswith("flow")
+        assert (
+            mechanism.flow.edit(image, old, new, torch.ones(4)).abs().max() < 10 * image.abs().max()
+        )
 
 
 def test_a_network_that_overflows_fails_the_query_and_not_the_fit(monkeypatch):
@@ -124,8 +99,11 @@ def tiny_encoder(channels, sides, outputs):
 
 
 def test_a_users_network_and_encoder_are_trained_repeatably_and_handed_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(FlowTrials, "_leftover_depends_on_parents", lambda *_: True)
-    chosen, data = {"image": FlowMatching(network=TinyNetwork, encoder=tiny_encoder)}, bars(100)[0]
+    monkeypatch.setattr("elsewise.mechanisms.image.flow_matching.best_strength", lambda *_: 1.5)
+    chosen, data = (
+        {"image": FlowMatching(distil=True, network=TinyNetwork, encoder=tiny_encoder)},
+        bars(100)[0],
+    )
     first, second = (ew.SCM("height -> image", chosen).fit(data, steps=40) for _ in range(2))
     assert first.mechanisms["image"].flow.network.rest[0].num_batches_tracked > 0
     torch.testing.assert_close(
@@ -152,19 +130,6 @@ def test_a_users_network_and_encoder_are_trained_repeatably_and_handed_back(tmp_
 def test_a_network_that_cannot_work_is_refused(settings, message):
     with pytest.raises(ew.InputError, match=message):
         ew.SCM("height -> image", {"image": FlowMatching(**settings)}).fit(bars(50)[0])
-
-
-def test_only_parents_that_show_in_the_image_are_readable():
-    data = bars(300)[0]
-    columns = {"height": data["height"], "mood": np.random.default_rng(5).normal(size=300)}
-    rows = Rows(data["image"], columns, np.arange(300))
-    with as_global(torch_generator(0)):
-        predictor = Predictor(data.kind("image"), dict.fromkeys(columns, Real()))
-        predictor.start(rows)
-        Trainer().run(
-            predictor, "predictor", [predictor.stage(200)], rows[:200], rows[200:250], Budget()
-        )
-    assert predictor.readable(rows[250:]) == ["height"]
 
 
 def test_an_image_whose_parents_stay_is_untouched(bars_model):

@@ -1,6 +1,6 @@
-"""Write example files of the current format, and their answers. Run once for each new format.
+"""Write example files and their answers, for a new format or a new version of some mechanisms.
 
-python tests/saved/write_examples.py
+python tests/saved/write_examples.py format-3 [NAME ...]
 """
 
 import json
@@ -17,7 +17,6 @@ from saved_examples import answers, batches, blobs, every_kind, swellings  # noq
 from user_mechanisms import Slope  # noqa: E402
 
 import elsewise as ew  # noqa: E402
-from elsewise.io.model_file import FORMAT_VERSION  # noqa: E402
 
 
 def repeat_weights(module):
@@ -29,18 +28,21 @@ def repeat_weights(module):
 
 
 def distilled_model():
-    scm = ew.SCM("dose, glow -> image").fit(blobs(), steps=30)
-    mechanism = scm.mechanisms["image"]
-    for switch in (mechanism.effects.gain.strengths, mechanism.flow_edits, mechanism.is_distilled):
-        switch.fill_(1)
-    mechanism.flow.guidance.fill_(0.2)
+    """Every part answers, whatever so short a fit chose."""
+    scm = ew.SCM("dose, glow -> image", {"image": ew.mechanisms.FlowMatching(distil=True)})
+    mechanism = scm.fit(blobs(), steps=30).mechanisms["image"]
+    mechanism.effects.deformation.is_used.fill_(False)
+    mechanism.strengths.copy_(torch.tensor([1.5, 0.0]))
+    mechanism.is_distilled.fill_(True)
     repeat_weights(mechanism)
+    for part in mechanism.effects.shared.parts.values():
+        part.uses.copy_(torch.eye(2))
     return scm
 
 
 def deformed_model():
     scm = ew.SCM("dose -> image").fit(swellings(), steps=30)
-    assert scm.mechanisms["image"].form == "deformation"
+    assert scm.mechanisms["image"].form.startswith("deformation")
     repeat_weights(scm.mechanisms["image"])
     return scm
 
@@ -60,7 +62,7 @@ def examples():
     arrays = {"coded": ew.mechanisms.ConditionalVAE(2), "coupled": ew.mechanisms.CouplingFlow()}
     graph = "dose -> amount, visits, grade, site, image, vector, coded, coupled; image -> reading"
     scm = ew.SCM(graph, arrays).fit(data, steps=30)
-    scm.mechanisms["image"].flow_edits.fill_(True)
+    scm.mechanisms["image"].strengths.fill_(1.5)
     table = data[["dose", "reading"]]
     values = data.to_frame()[["dose", "amount"]]
     latent = ew.discover_latent(
@@ -86,10 +88,12 @@ def examples():
 
 
 if __name__ == "__main__":
-    folder, expected = Path(__file__).parent / f"format-{FORMAT_VERSION}", {}
+    folder, expected = Path(__file__).parent / sys.argv[1], {}
     folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         for name, fitted in examples().items():
+            if sys.argv[2:] and name not in sys.argv[2:]:
+                continue
             fitted.save(path := Path(scratch) / name)
             (folder / f"{name}.safetensors.xz").write_bytes(lzma.compress(path.read_bytes()))
             expected[name] = answers(name, fitted).round(5).tolist()

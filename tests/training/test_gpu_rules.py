@@ -8,13 +8,13 @@ from stand_in_gpu import DeviceError, is_on_gpu, stand_in_gpu
 
 import elsewise as ew
 from elsewise.mechanisms import ConditionalVAE, CouplingFlow, FlowMatching
-from elsewise.mechanisms.image.flow_trials import FlowTrials
+from elsewise.mechanisms.image import flow_matching, shared_fit
 from elsewise.simulate.latent import chain_problem
 from elsewise.training.loop import TrainingLoop
 from problems.scans import Scans
 
 CASES = [
-    (FlowMatching(), "image", (8, 8)),
+    (FlowMatching(distil=True), "image", (8, 8)),
     (FlowMatching(steps=2), "vector", (3,)),
     (FlowMatching(2, width=4), "volume", (4, 5, 6)),
     (ConditionalVAE(2), "image", (8, 8, 3)),
@@ -42,11 +42,11 @@ def trained_on(monkeypatch):
             devices.add(next(loop.stage.module.parameters()).device)
         return loop.step >= 3
 
-    depends = FlowTrials._leftover_depends_on_parents
-    # So few steps would never earn the flow and the editor their parts.
-    monkeypatch.setattr(
-        FlowTrials, "_leftover_depends_on_parents", lambda *call: depends(*call) or True
-    )
+    # So few steps would never earn any part its place.
+    chosen = flow_matching.best_strength
+    monkeypatch.setattr(flow_matching, "best_strength", lambda *call: chosen(*call) or 1.5)
+    monkeypatch.setattr(shared_fit, "_MUST_EARN", dict.fromkeys(shared_fit._MUST_EARN, -1e9))
+    monkeypatch.setattr(shared_fit, "_imitations", lambda earned: [])
     monkeypatch.setattr(TrainingLoop, "_has_stalled", has_stalled)
     return devices
 
@@ -130,14 +130,13 @@ def test_hidden_variables_are_found_and_encoded_on_the_device(gpu, trained_on, t
 
 def test_each_part_of_the_image_mechanism_answers_on_the_device(gpu):
     scans = Scans(40, (24, 24)).render()
-    model = ew.SCM("age -> image", {"image": FlowMatching(2, width=4)}).fit(
+    model = ew.SCM("age -> image", {"image": FlowMatching(2, True, width=4)}).fit(
         scans, steps=20, device=gpu
     )
     image, forms = model.mechanisms["image"], []
-    effects = image.effects
-    switches = [image.is_distilled, effects.deformation.is_used, effects.gain.strengths]
-    for switch in [*switches, effects.mean_image.moves, image.flow_edits, effects.is_determined]:
+    image.strengths.zero_()
+    for switch in [image.strengths, image.is_distilled, image.effects.deformation.is_used]:
         forms.append(image.form)
         switch.copy_(switch.logical_not())
         assert model.counterfactual(scans[:2], {"age": 50})["image"].shape == (2, 24, 24)
-    assert forms[0].startswith("deformation") and len(set(forms)) == 6
+    assert forms[0] == "deformation" and len({*forms, image.form}) == 4

@@ -17,12 +17,12 @@ from elsewise.checks.findings import (
     Finding,
     too_few_rows,
 )
-from elsewise.data.dataset import Dataset
-from elsewise.data.kinds import Categorical
-from elsewise.data.rows import Rows, as_tensor, take
-from elsewise.diagnostics import recording
+from elsewise.data.rows import Parents, Rows, take
+from elsewise.mechanisms.base import Mechanism, drawing_from
 from elsewise.mechanisms.image.base import ArrayMechanism
+from elsewise.mechanisms.image.judge import Judge
 from elsewise.mechanisms.image.predictor import Predictor
+from elsewise.mechanisms.image.verdicts import MIN_ACHIEVED, Verdict, verdicts_of
 from elsewise.randomness import building_layers
 from elsewise.scm.engine.worlds import World
 from elsewise.scm.model import CausalModel
@@ -32,10 +32,9 @@ from elsewise.training.distributed import Workers
 from elsewise.training.trainer import Trainer
 
 _MIN_ROWS, _MAX_TESTED = 60, 200
-_LIMIT = 0.5
+_LIMIT = 1 - MIN_ACHIEVED
 # Reversibility pays the error of rebuilding twice.
 _TRIP_LIMITS = {COMPOSITION: 0.5, REVERSIBILITY: 0.9}
-_UNREADABLE = 0.75
 _SHOWN = 8
 
 
@@ -49,14 +48,20 @@ class ArrayChecks:
 
 @sharing_cores()
 def check_array(
-    model: CausalModel, data: Dataset, seen: World, name: str, generator: torch.Generator
+    model: CausalModel, seen: World, name: str, generator: torch.Generator
 ) -> ArrayChecks:
     mechanism = model.mechanisms[name]
     usable = seen.usable(name, mechanism.parent_kinds).nonzero()[:, 0]
     if len(usable) < _MIN_ROWS:
-        return ArrayChecks([too_few_rows(EFFECTIVENESS, name, _LIMIT, len(usable), _MIN_ROWS)])
+        doubted = [
+            _finding(parent, name, verdict)
+            for parent, verdict in verdicts_of(mechanism).items()
+            if verdict.doubt
+        ]
+        untested = too_few_rows(EFFECTIVENESS, name, _LIMIT, len(usable), _MIN_ROWS)
+        return ArrayChecks([untested, *doubted])
     usable = usable[torch.randperm(len(usable), generator=generator)]
-    tested, rest = usable.tensor_split([min(_MAX_TESTED, len(usable) // 4)])
+    tested = usable[: min(_MAX_TESTED, len(usable) // 3)]
     checks = ArrayChecks(
         examples=[("observed", mechanism.kind.decode(seen.values[name][tested[:_SHOWN]].numpy()))]
     )
@@ -64,9 +69,10 @@ def check_array(
         with torch.no_grad():
             checks.findings += _round_trips(mechanism, seen[tested], checks.examples)
     if any(not kind.is_array for kind in mechanism.parent_kinds.values()):
-        checks.findings += _effectiveness(
-            model, data, seen, name, tested, rest, checks.examples, generator
-        )
+        columns = {parent: seen.values[parent].numpy() for parent in mechanism.parent_kinds}
+        rows = Rows(seen.values[name].numpy(), columns, usable.numpy(), generator=generator)
+        judge = _trained_judge(mechanism, rows[len(tested) :], model._state.device)
+        checks.findings += _effectiveness(mechanism, judge, rows[: len(tested)], checks.examples)
     return checks
 
 
@@ -108,78 +114,65 @@ def _round_trips(
         )
 
 
-def _effectiveness(
-    model: CausalModel,
-    data: Dataset,
-    seen: World,
-    name: str,
-    tested: Tensor,
-    rest: Tensor,
-    examples: list[tuple[str, np.ndarray]],
-    generator: torch.Generator,
-) -> Iterator[Finding]:
-    mechanism = model.mechanisms[name]
+@torch.no_grad()
+def _trained_judge(mechanism: Mechanism, real: Rows, device: torch.device) -> Judge:
+    """One of its own, which has seen real cases only and none of those it is to score."""
     targets = {parent: kind for parent, kind in mechanism.parent_kinds.items() if not kind.is_array}
-    real = Rows(
-        seen.values[name].numpy(),
-        {parent: seen.values[parent].numpy() for parent in targets},
-        rest.numpy(),
-        generator=generator,
-    )
-    # A judge of its own, which has seen real cases only and none of those it is to score.
-    with building_layers(generator):
-        judge = Predictor(mechanism.kind, targets)
-    held_out = len(real) // 8
-    judge.start(real)
-    device = model._state.device
+    assert real.generator is not None
+    with building_layers(real.generator):
+        predictor = Predictor(mechanism.kind, targets)
+    predictor.start(real)
+    held_out, stages = len(real) // 8, [predictor.stage(len(real))]
     Trainer(Workers(device=device)).run(
-        judge,
-        f"a judge for {name}",
-        [judge.stage(len(real))],
+        predictor,
+        f"a judge for {mechanism.name}",
+        stages,
         real[held_out:],
         real[:held_out],
         Budget(),
     )
-    judge.to(device)
+    return Judge(predictor, real)
 
-    @torch.no_grad()
-    def miss(images: Tensor, parent: str, wanted: Tensor) -> float:
-        reading = judge.best_guesses(judge(images.to(device)))[parent].cpu()
-        return float(
-            (reading != wanted).double().mean()
-            if isinstance(targets[parent], Categorical)
-            else (reading - wanted).abs().mean()
-        )
 
-    for parent, kind in targets.items():
-        actual, subject = seen.values[parent][tested], f"{parent} on {name}"
-        floor, unchanged = (
-            miss(seen.values[name][tested], parent, wanted) for wanted in (actual, actual.roll(1))
-        )
-        if floor >= _UNREADABLE * unchanged or not model.can_set(parent):
-            yield Finding(
-                EFFECTIVENESS,
-                subject,
-                UNTESTED,
-                np.nan,
-                _LIMIT,
-                f"{parent!r} cannot be read well enough off real cases. Give more of them, or "
-                "look at some edits yourself.",
+def _effectiveness(
+    mechanism: Mechanism, judge: Judge, rows: Rows, examples: list[tuple[str, np.ndarray]]
+) -> Iterator[Finding]:
+    """The worse of this judge's verdict and the fit's own."""
+
+    def edit(value: Tensor, old: Parents, new: Parents) -> Tensor:
+        if mechanism.can_edit_directly:
+            edited = mechanism.edit_directly(value, old, new)
+        else:
+            edited = mechanism.generate(
+                drawing_from(rows.generator, mechanism.abduct, value, old), new
             )
-            continue
-        with recording(silent=True):
-            edited = model.counterfactual(
-                data[tested.numpy()], {parent: np.asarray(kind.decode(actual.roll(1).numpy()))}
-            )[name]
-        examples.append((f"{parent} of the\ncase to the left", edited[:_SHOWN]))
-        missed = miss(as_tensor(edited), parent, actual.roll(1))
-        left = (missed - floor) / (unchanged - floor)
+        examples.append(
+            (f"another case's\n{parent}", mechanism.kind.decode(edited[:_SHOWN].numpy()))
+        )
+        return edited.to(value)
+
+    for parent in judge.predictor.targets:
+        with torch.no_grad():
+            verdict = judge.verdict(rows, parent, edit)
+        earlier = verdicts_of(mechanism).get(parent, verdict)
+        worst = np.fmin(verdict.achieved, earlier.achieved)
+        yield _finding(
+            parent, mechanism.name, earlier._replace(achieved=float(worst), kept=verdict.kept)
+        )
+
+
+def _finding(parent: str, name: str, verdict: Verdict) -> Finding:
+    subject, left = f"{parent} on {name}", 1 - verdict.achieved
+    if verdict.doubt is None:
         message = (
-            f"The judge's reading misses the value asked for by {missed:.3g}; by {floor:.3g} on "
-            f"real cases, and {unchanged:.3g} with no edit."
+            f"Its edits achieve {verdict.achieved:.0%} of the real change, and "
+            f"{verdict.kept:.0%} of them are still most like their own case."
         )
-        if left > _LIMIT:
-            message += f" Fit for longer or on more cases before you trust edits of {parent!r}."
-        yield Finding(
-            EFFECTIVENESS, subject, FLAGGED if left > _LIMIT else PASSED, left, _LIMIT, message
-        )
+        return Finding(EFFECTIVENESS, subject, PASSED, left, _LIMIT, message)
+    message = (
+        f"Do not trust edits of {parent!r}: {verdict.doubt}. Fit for longer or on more cases, and "
+        "look at some edits yourself."
+    )
+    return Finding(
+        EFFECTIVENESS, subject, UNTESTED if np.isnan(left) else FLAGGED, left, _LIMIT, message
+    )

@@ -156,7 +156,7 @@ def _checked(model: CausalModel, data: Dataset, seed: int) -> Report:
     examples = {}
     for name, kind in kinds.items():
         if kind.is_array:
-            checks = check_array(model, data, seen, name, generator)
+            checks = check_array(model, seen, name, generator)
             findings += checks.findings
             if kind.spatial_axes and checks.examples:
                 examples[name] = checks.examples

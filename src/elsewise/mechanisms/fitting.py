@@ -17,7 +17,7 @@ from elsewise.training.checkpoint import prefixed
 from elsewise.training.devices import CPU
 from elsewise.training.trainer import Trainer
 
-_SECONDS_TO_FINISH = 2.0
+_SECONDS_TO_FINISH, _SHARE_TO_FINISH = 2.0, 0.03
 
 
 def built(
@@ -53,7 +53,8 @@ def fit_mechanism(
         with _drawing(mechanism, generator) as source, torch.no_grad():
             train, held_out = replace(train, generator=source), replace(held_out, generator=source)
             mechanism.start(train, held_out, budget.part("start"))
-            stages, training = mechanism.stages(len(train)), budget.part(reserve=_SECONDS_TO_FINISH)
+            training = budget.part(share=1 - _SHARE_TO_FINISH, reserve=_SECONDS_TO_FINISH)
+            stages = mechanism.stages(len(train))
             trainer.run(mechanism, mechanism.name, stages, train, held_out, training, key)
             mechanism.finish(train, held_out, budget.part("finish"))
         trainer.workers.align(mechanism)

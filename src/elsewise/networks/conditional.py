@@ -82,11 +82,12 @@ class UNet(nn.Module):
         outputs: int,
         width: int = USUAL_WIDTH,
         depth: int = 2,
+        patch: int | None = None,
     ) -> None:
         super().__init__()
         self.sides, axes = list(sides), len(sides)
         small, medium = (48, 160) if axes == 2 else (24, 80)
-        self.patch = 2 if max(sides) <= small else 4 if max(sides) <= medium else 8
+        self.patch = patch or (2 if max(sides) <= small else 4 if max(sides) <= medium else 8)
         halvings = max(1, math.ceil(math.log2(max(sides) / self.patch / _COARSEST_SIDE)))
         self.grid = [math.ceil(side / (self.patch * 2**halvings)) for side in sides]
         self.padded = [cells * self.patch * 2**halvings for cells in self.grid]
@@ -149,6 +150,7 @@ def network_maker(
     width: int | None = None,
     users: Callable[..., nn.Module] | None = None,
     depth: int = 2,
+    patch: int | None = None,
 ) -> NetworkMaker:
     """For arrays of this channels-first shape: the user's own network, or else a built-in one."""
     size, *sides = shape
@@ -159,7 +161,7 @@ def network_maker(
             examples = torch.zeros(2, inputs, *sides), torch.zeros(2, EMBEDDING_SIZE)
             return checked_module(network, "network", examples, (2, outputs, *sides))
         if sides:
-            return UNet(sides, inputs, outputs, width or USUAL_WIDTH, depth)
+            return UNet(sides, inputs, outputs, width or USUAL_WIDTH, depth, patch)
         return DenseNetwork(size, inputs, outputs, width or USUAL_WIDTH)
 
     return make

@@ -9,7 +9,14 @@ from torch import Tensor, nn
 
 from elsewise.data.kinds import Kind
 from elsewise.errors import InputError
-from elsewise.networks.grids import channels_last, convolution, per_row
+from elsewise.networks.grids import (
+    averaged,
+    channels_last,
+    convolution,
+    enlarged,
+    per_row,
+    working_sides,
+)
 
 VALUES_A_CHUNK = 2**17
 
@@ -106,6 +113,9 @@ class ArrayScaling(nn.Module):
     def scaled_number(self, value: float) -> Tensor:
         return ((value - self.centre) / self.spread).float()
 
+    def scaled_range(self) -> tuple[Tensor, Tensor]:
+        return self.scaled_number(self.kind.low), self.scaled_number(self.kind.high)
+
     def log_determinant(self) -> Tensor:
         """Of `forward`, for one row."""
         return -self.spread.log().mean() * self.kind.size
@@ -141,22 +151,39 @@ class _ImageSummary(nn.Module):
 
 
 class ArrayEncoder(nn.Module):
-    """An MLP beside a linear map, on a vector itself or on a CNN's summary of an image."""
+    """An MLP beside a linear map, on a vector itself or on a CNN's summary of an image.
 
-    def __init__(self, kind: Kind, outputs: int, width: int = 128) -> None:
+    At the working size, a large image is as quick to learn from as a small one. Further channels
+    then tell how much detail each of its cells had.
+    """
+
+    def __init__(
+        self, kind: Kind, outputs: int, width: int = 128, *, at_working_size: bool = False
+    ) -> None:
         super().__init__()
-        self.scaling = ArrayScaling(kind)
-        self.chunk = rows_per_chunk(kind)
-        self.body = _ImageSummary(self.scaling.shape) if kind.spatial_axes else nn.Identity()
+        self.scaling, self.chunk = ArrayScaling(kind), rows_per_chunk(kind)
+        channels, *sides = self.scaling.shape
+        self.sides = working_sides(sides) if at_working_size else sides
+        shape = (channels if self.sides == sides else 2 * channels, *self.sides)
+        self.body = _ImageSummary(shape) if sides else nn.Identity()
         size = getattr(self.body, "size", kind.shape[0])
         self.head = perceptron(size, width, outputs)
         self.shortcut = zeroed(nn.Linear(size, outputs))
 
+    def summary(self, values: Tensor) -> Tensor:
+        inputs = torch.cat([self._reduced(self.scaling(part)) for part in values.split(self.chunk)])
+        chunk = max(self.chunk, VALUES_A_CHUNK // math.prod(inputs.shape[1:]))
+        return torch.cat([self.body(part) for part in inputs.split(chunk)])
+
     def forward(self, values: Tensor) -> Tensor:
-        summaries = (self.body(self.scaling(chunk)) for chunk in values.split(self.chunk))
-        return torch.cat(
-            [self.head(summary) + self.shortcut(summary) for summary in summaries]
-        ).float()
+        summary = self.summary(values)
+        return (self.head(summary) + self.shortcut(summary)).float()
+
+    def _reduced(self, images: Tensor) -> Tensor:
+        if (small := averaged(images, self.sides)) is images:
+            return images
+        detail = (images - enlarged(small, images.shape[2:])).abs()
+        return torch.cat([small, 4 * averaged(detail, self.sides)], 1)
 
 
 class UsersEncoder(nn.Module):
@@ -172,3 +199,5 @@ class UsersEncoder(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         chunks = values.split(self.chunk)
         return torch.cat([self.network(self.scaling(chunk)) for chunk in chunks]).float()
+
+    summary = forward

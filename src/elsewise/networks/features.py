@@ -1,6 +1,7 @@
 """Parents of any kind, as inputs to a network."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
@@ -104,6 +105,13 @@ class ParentFeatures(nn.Module):
         blocks = [plain_columns(kind, parents[name]) for name, kind in self.plain_kinds.items()]
         columns = torch.cat(blocks, 1) if blocks else self.centre.new_zeros(count, 0)
         return (columns - self.centre) / self.spread
+
+    def slices(self) -> dict[str, slice]:
+        """Each parent's columns in what a call gives."""
+        sizes = {name: _plain_size(kind) for name, kind in self.plain_kinds.items()}
+        sizes |= dict.fromkeys(self.embedded, _EMBEDDING_SIZE)
+        ends = accumulate(sizes.values())
+        return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
 
     def of(self, rows: Rows) -> Tensor:
         """`plain` for `rows`, without loading any image."""

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 from torch.nn import functional
+
+_WORKING_PIXELS = {2: 64**2, 3: 32**3}
 
 
 def convolution(axes: int, *arguments: Any, **options: Any) -> nn.Module:
@@ -27,6 +29,14 @@ def coarser(sides: Sequence[int], factor: float) -> list[int]:
     return [math.ceil(side / factor) for side in sides]
 
 
+def working_sides(sides: Sequence[int]) -> list[int]:
+    """The resolution at which networks see an image: its own, or a whole fraction of that."""
+    if not sides:
+        return []
+    excess = math.prod(sides) / _WORKING_PIXELS[len(sides)]
+    return coarser(sides, math.ceil(excess ** (1 / len(sides)) - 1e-9))
+
+
 def enlarged(images: Tensor, sides: Sequence[int]) -> Tensor:
     if list(images.shape[2:]) == list(sides):
         return images
@@ -38,6 +48,13 @@ def averaged(images: Tensor, sides: Sequence[int]) -> Tensor:
     """The mean over each cell of a coarser grid."""
     if list(images.shape[2:]) == list(sides):
         return images
+    factors = [old // new for old, new in zip(images.shape[2:], sides, strict=True)]
+    if list(images.shape[2:]) == [
+        factor * side for factor, side in zip(factors, sides, strict=True)
+    ]:
+        return (functional.avg_pool2d if len(sides) == 2 else functional.avg_pool3d)(
+            images, factors
+        )
     return functional.interpolate(images, list(sides), mode="area")
 
 
@@ -68,17 +85,35 @@ def patches_to_pixels(patches: Tensor, size: int) -> Tensor:
     return cubes.reshape(*cubes.shape[:2], *(side * size for side in patches.shape[2:]))
 
 
-def warped(images: Tensor, displacement: Tensor, *, sharp: bool = False) -> Tensor:
-    """result(y) = images(y + displacement(y)), where the whole of each axis has length 2.
+def pixel_centres(images: Tensor) -> Tensor:
+    """Of shape (n, axes, pixels). Each axis runs from −1 to 1."""
+    axes = [(2 * torch.arange(side).to(images) + 1) / side - 1 for side in images.shape[2:]]
+    return torch.stack(torch.meshgrid(*axes, indexing="ij")).flatten(1).expand(len(images), -1, -1)
 
-    The result has the displacement's resolution. `sharp` is bicubic, which PyTorch has in 2-D only.
-    """
-    sides = displacement.shape[2:]
-    axes = [(2 * torch.arange(side).to(displacement) + 1) / side - 1 for side in sides]
-    points = displacement + torch.stack(torch.meshgrid(*axes, indexing="ij"))
-    mode = "bicubic" if sharp and len(sides) == 2 else "bilinear"
-    images = images.expand(len(points), *images.shape[1:])
-    return functional.grid_sample(images, points.movedim(1, -1).flip(-1), mode, "border", False)
+
+def sampled(images: Tensor, points: Tensor, *, sharp: bool = False) -> Tensor:
+    """The values (n, C, P) at points (n, axes, P). `sharp` is bicubic, which is 2-D only."""
+    count, axes, _ = points.shape
+    grid = points.flip(1).mT[(slice(None), *[None] * (axes - 1))]
+    mode = "bicubic" if sharp and axes == 2 else "bilinear"
+    images = images.expand(count, *images.shape[1:])
+    return functional.grid_sample(images, grid, mode, "border", False).flatten(2)
+
+
+def warped(images: Tensor, displacement: Tensor, *, sharp: bool = False) -> Tensor:
+    """result(y) = images(y + displacement(y)), at the displacement's resolution."""
+    points = pixel_centres(displacement) + displacement.flatten(2)
+    return sampled(images, points, sharp=sharp).unflatten(2, displacement.shape[2:])
+
+
+def jittered(images: Tensor, share: float, generator: Generator | None) -> tuple[Tensor, Tensor]:
+    """With a `share` of them a little shifted, zoomed and brightened; and by how much, in ±1."""
+    count, axes = len(images), images.ndim - 2
+    lots = torch.rand(count, axes + 3, dtype=images.dtype, generator=generator).to(images.device)
+    amounts = (2 * lots[:, 1:] - 1) * (lots[:, :1] < share)
+    shift, zoom, gain = (0.12 * amounts[..., None]).split([axes, 1, 1], 1)
+    moved = sampled(images, (1 + zoom) * pixel_centres(images) + shift, sharp=True)
+    return ((1 + gain) * moved).view_as(images), amounts
 
 
 def white_noise(images: Tensor) -> Tensor:

@@ -219,8 +219,11 @@ class CausalModel:
             that answer counterfactuals. `held_out_fit` is the share of the variance that the
             parents explain in rows left out of the fit; for labels and counts, of the log loss.
             It is NaN for a variable without parents, and for a mechanism that does not measure it.
-            For an image or a vector, `edit_achieved` maps each scalar parent to the share of a
-            change that edits achieve: one is right, and NaN means that it cannot be read.
+            For an image or a vector, three columns map each scalar parent to a verdict on held-out
+            cases. `edit_achieved` is the share of a change that edits make: one is right, and NaN
+            means that it could not be verified. `edit_kept` is the share of edits that are still
+            most like their own case. `error_on_pairs` compares them, and simple edits, with the
+            same case really seen under other parents, where `groups` holds any.
 
         >>> model.summary().loc["pressure", ["mechanism", "form", "rows"]].tolist()
         ['SplineFlow', 'line', ...2000...]

@@ -4,8 +4,8 @@ import math
 
 import pandas as pd
 
-from elsewise.mechanisms import FlowMatching, Mechanism
-from elsewise.mechanisms.image.base import ArrayMechanism
+from elsewise.mechanisms import Mechanism
+from elsewise.mechanisms.image.verdicts import verdicts_of
 from elsewise.scm.state import ModelState
 
 
@@ -14,19 +14,20 @@ def summary_table(state: ModelState) -> pd.DataFrame:
     for family in state.families[0]:
         fitted = state.fitted[family]
         mechanism = fitted.replicates[0]
-        edits = mechanism.achieved_edits() if isinstance(mechanism, ArrayMechanism) else {}
+        verdicts = verdicts_of(mechanism).items()
+        explained = getattr(mechanism, "held_out_fit", fitted.held_out_fit)
         rows[family.name] = {
             "kind": mechanism.kind.name,
             "parents": ", ".join(family.parents),
             "mechanism": type(mechanism).__name__,
             "form": form_of(mechanism),
             "rows": fitted.rows_used,
-            "held_out_fit": float(mechanism.held_out_fit)
-            if isinstance(mechanism, FlowMatching)
-            else math.nan
-            if fitted.held_out_fit is None
-            else fitted.held_out_fit,
-            "edit_achieved": {parent: round(edit.share, 2) for parent, edit in edits.items()}
+            "held_out_fit": math.nan if explained is None else float(explained),
+            "edit_achieved": {name: round(one.achieved, 2) for name, one in verdicts} or math.nan,
+            "edit_kept": {name: round(one.kept, 2) for name, one in verdicts} or math.nan,
+            "error_on_pairs": {
+                name: one.errors_on_pairs for name, one in verdicts if one.errors_on_pairs
+            }
             or math.nan,
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("variable")

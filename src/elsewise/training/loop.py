@@ -167,8 +167,8 @@ class TrainingLoop:
         budget.record.by_stage[budget.name] = self.step
         if time_spent >= 1 and self.step < self.settings.enough_steps:
             message = (
-                f"time_limit left only {self.step} training steps for {self.name!r}. Allow more "
-                "time."
+                f"time_limit left only {self.step} training steps for {self.name!r}"
+                f"{f' ({self.stage.name})' if self.stage.name else ''}. Allow more time."
             )
             warn(TimeLimitWarning(message, [self.name]))
         unproven = self.stage.must_prove and not clearly_lower(self.best_losses, self.first_losses)
@@ -235,8 +235,13 @@ class TrainingLoop:
 
     def _check(self) -> None:
         losses = self._held_out_losses()
-        if losses.mean() < self.best_losses.mean():
+        is_kept = bool(losses.mean() < self.best_losses.mean())
+        if is_kept:
             self.best_losses = losses
+        elif self.stage.prefers_last and losses.isfinite().all():
+            is_kept = not clearly_lower(self.best_losses, losses)
+        if is_kept:
+            losses = self.best_losses
             self.best_weights = copy.deepcopy(self.stage.module.state_dict())
         self.history.append(float(losses.mean().nan_to_num(math.inf)))
 

@@ -35,6 +35,8 @@ class Stage:
         name: What `steps_taken` calls it.
         only_if: Asked when the stage's turn comes. If it says no, the stage is skipped and its
             time and steps go to the later ones. Several processes follow the first one's answer.
+        prefers_last: End on later weights unless earlier ones are clearly better. Where the
+            held-out loss is noisy, its lowest value is mostly luck.
 
     >>> import torch
     >>> line = torch.nn.Linear(1, 1).double()
@@ -58,6 +60,7 @@ class Stage:
     conclude: Callable[[Rows, Budget], None] | None = None
     name: str = ""
     only_if: Callable[[], bool] | None = None
+    prefers_last: bool = False
 
 
 def clearly_lower(losses: Tensor, baseline: Tensor, standard_errors: float = 2.5) -> bool:

@@ -10,7 +10,7 @@ from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows
 from elsewise.errors import check_count
 from elsewise.mechanisms.image.base import ArrayMechanism, normal_like
-from elsewise.mechanisms.image.parent_effects import effects_for
+from elsewise.mechanisms.image.effects import effects_for
 from elsewise.mechanisms.image.predictor import training_steps
 from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import embedder, network_maker
@@ -23,7 +23,7 @@ from elsewise.training.stage import Stage
 _DECODER_SPREAD = 0.5
 
 
-@register("ConditionalVAE", version=2)
+@register("ConditionalVAE", version=3)
 class ConditionalVAE(ArrayMechanism):
     """value = decoder(code, parents) + residual, where the code is the encoder's mean.
 
@@ -49,7 +49,7 @@ class ConditionalVAE(ArrayMechanism):
         self.posterior = perceptron(128 + self.features.size, 128, 2 * self.code_size)
         self.embed = embedder(self.code_size + self.features.size)
         self.decoder = network_maker(self.shape)(0, self.shape[0])
-        self.effects = effects_for(kind, self.scaling, self.features, may_deform=False)
+        self.effects = effects_for(self.scaling, self.features, may_move=False)
 
     def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         super().start(train, held_out, budget)
@@ -90,15 +90,13 @@ class ConditionalVAE(ArrayMechanism):
         self, value: Tensor, parents: Parents, generator: Generator | None = None
     ) -> Tensor:
         features = self.features(parents, len(value))
-        standard = self.effects.remove(self.scaling(value), features)
+        scaled = self.scaling(value)
+        with torch.no_grad(), torch.autocast(value.device.type, enabled=False):
+            standard = self.effects.remove(scaled, features)
+            log_determinant = self.effects.log_determinant(scaled, features)
         mean, log_spread = self._posterior(standard, features)
         code = mean + log_spread.exp() * normal_like(mean, generator)
         misfit = (standard - self._mean(code, features)) / _DECODER_SPREAD
         fit = (normal_log_density(misfit) - math.log(_DECODER_SPREAD)).flatten(1).sum(1)
         divergence = ((mean**2 + (2 * log_spread).exp() - 1) / 2 - log_spread).sum(1)
-        return (
-            fit
-            - divergence
-            + self.effects.log_determinant(features)
-            + self.scaling.log_determinant()
-        )
+        return fit - divergence + log_determinant + self.scaling.log_determinant()

@@ -1,11 +1,10 @@
 """What the mechanisms for vectors and images share."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
@@ -13,8 +12,9 @@ from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows, take
 from elsewise.errors import InputError
 from elsewise.mechanisms.base import Likelihood, Mechanism, drawing_from
-from elsewise.mechanisms.image.achieved_edits import AchievedEdit, EditTrial
+from elsewise.mechanisms.image.judge import Judge
 from elsewise.mechanisms.image.predictor import Predictor
+from elsewise.mechanisms.image.verdicts import Verdict
 from elsewise.networks.encoders import ArrayScaling, rows_per_chunk
 from elsewise.networks.features import ParentFeatures
 from elsewise.training.budget import Budget
@@ -22,8 +22,8 @@ from elsewise.training.devices import size_factor
 from elsewise.training.stage import Stage
 
 _VALUES_FOR_STATISTICS = 2**23
-_PREDICTOR_SHARE = 0.1
-_TRIAL_VALUES, _SCORED_CASES = 2**15, 128
+_PREDICTOR_SHARE = 0.15
+_SCORED_CASES, _SCORED_VALUES = 128, 2**20
 
 
 def normal_like(tensor: Tensor, generator: Generator | None) -> Tensor:
@@ -40,6 +40,7 @@ class ArrayMechanism(Mechanism):
 
     kinds: ClassVar[tuple[str, ...]] = ("image", "vector", "volume")
     computes_on_device = True
+    reads_at_working_size: ClassVar[bool] = True
     code_size: int
     residual_size: int
     edit_scores: Tensor
@@ -51,8 +52,10 @@ class ArrayMechanism(Mechanism):
         self.features = ParentFeatures(parents)
         self.scaling = ArrayScaling(kind)
         scalars = {parent: parents[parent] for parent in parents if not parents[parent].is_array}
-        self.predictor = Predictor(kind, scalars, self.settings.get("encoder")) if scalars else None
-        self.register_buffer("edit_scores", torch.full((len(scalars), 2), torch.nan))
+        options = self.settings.get("encoder"), self.reads_at_working_size
+        self.predictor = Predictor(kind, scalars, *options) if scalars else None
+        scores = torch.full((len(scalars), len(Verdict._fields)), torch.nan)
+        self.register_buffer("edit_scores", scores)
 
     def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         self.features.start(train)
@@ -69,35 +72,21 @@ class ArrayMechanism(Mechanism):
         raise NotImplementedError
 
     def finish(self, train: Rows, held_out: Rows, budget: Budget) -> None:
-        if self.predictor is not None:
-            self.predictor.calibrate(held_out.at_most(500))
-            self._score_edits(held_out.at_most(_SCORED_CASES), budget)
+        if self.predictor is None:
+            return
+        self.predictor.calibrate(held_out.at_most(500))
+        rows = held_out.at_most(min(_SCORED_CASES, max(32, _SCORED_VALUES // self.size)))
+        self._assess(Judge(self.predictor, train), rows)
 
-    def achieved_edits(self) -> dict[str, AchievedEdit]:
+    def _assess(self, judge: Judge, rows: Rows) -> None:
+        verdicts = [judge.verdict(rows, name, self.trial_edit) for name in judge.predictor.targets]
+        self.edit_scores.copy_(torch.tensor(verdicts))
+
+    def verdicts(self) -> dict[str, Verdict]:
         """For each scalar parent, as measured on held-out cases at the end of the fit."""
         names = [] if self.predictor is None else self.predictor.targets
         scores = zip(names, self.edit_scores.tolist(), strict=True)
-        return {name: AchievedEdit(*pair) for name, pair in scores}
-
-    def swaps(self, rows: Rows) -> Iterator[tuple[Rows, Rows]]:
-        """Small batches of the rows, each with as many others to take new parents from."""
-        others = rows[np.roll(np.arange(len(rows)), len(rows) // 3 + 1)]
-        size = max(4, _TRIAL_VALUES // self.size)
-        return zip(rows.batches(size), others.batches(size), strict=True)
-
-    def _score_edits(self, held_out: Rows, budget: Budget) -> None:
-        assert self.predictor is not None
-        trials, clock = (
-            {name: EditTrial(self.predictor, name) for name in self.predictor.targets},
-            budget.clock(),
-        )
-        for step, (rows, donors) in enumerate(self.swaps(held_out)):
-            if step * len(rows) >= 24 and clock.has_run_out(step):
-                break
-            for name, trial in trials.items():
-                edited = self.trial_edit(rows, rows.parents | {name: donors.parents[name]})
-                trial.add(rows, donors, edited)
-        self.edit_scores.copy_(torch.tensor([trial.result() for trial in trials.values()]))
+        return {name: Verdict(*figures) for name, figures in scores}
 
     def sample_noise(self, count: int, generator: Generator | None = None) -> Tensor:
         code = torch.randn(count, self.code_size, dtype=torch.float32, generator=generator)
@@ -112,11 +101,11 @@ class ArrayMechanism(Mechanism):
     def generate(self, noise: Tensor, parents: Parents) -> Tensor:
         return self._bounded(self._in_chunks(self._decode, noise, parents))
 
-    def trial_edit(self, rows: Rows, parents: Parents) -> Tensor:
+    def trial_edit(self, value: Tensor, old: Parents, new: Parents) -> Tensor:
         """For use within a fit, which one overflow must not end: such values stay as they are."""
-        edited = self._in_chunks(self._edited_values, rows.value, rows.parents, parents)
-        edited = edited.to(rows.value)
-        return edited.where(edited.isfinite(), rows.value).clamp(self.kind.low, self.kind.high)
+        edited = self._in_chunks(self._edited_values, value, old, new).to(value)
+        edited = edited.where(edited.isfinite(), value).clamp(self.kind.low, self.kind.high)
+        return edited if self.kind.dtype.startswith("float") else edited.round()
 
     def quantile(
         self, normal: Tensor, parents: Parents, generator: Generator | None = None

@@ -12,6 +12,7 @@ from elsewise.data.rows import Parents, Rows
 from elsewise.errors import InputError
 from elsewise.mechanisms.image.base import ArrayMechanism
 from elsewise.mechanisms.image.predictor import training_steps
+from elsewise.mechanisms.image.verdicts import Verdict
 from elsewise.mechanisms.registry import register
 from elsewise.networks.encoders import hidden_matrices
 from elsewise.networks.invertible import Autoregressive, Coupling
@@ -25,15 +26,15 @@ _LOGIT_MARGIN = 1e-5
 _LEAST_VARIANCE = 0.02
 
 
-@register("CouplingFlow", version=2)
+@register("CouplingFlow", version=3)
 class CouplingFlow(ArrayMechanism):
-    """Logit, eight affine couplings, then one autoregressive layer that sees the parents.
+    """Logit, eight affine couplings, then one autoregressive layer, all steered by the parents.
 
     For whole-number pixels `log_prob` is the exact density at the centre of their bins.
 
     Args:
-        conditional_couplings: True lets the couplings see the parents too. That departs from the
-            published architecture, and learns what each parent does sooner.
+        conditional_couplings: False is the published form, whose couplings do not see the parents.
+            It takes far longer to tell the effects of correlated parents apart.
 
     >>> data = ew.Dataset(patients[["age"]], arrays={"panel": patients[["dose", "pressure"]]})
     >>> scm = ew.SCM("age -> panel", {"panel": ew.mechanisms.CouplingFlow()}).fit(data, steps=10)
@@ -45,7 +46,7 @@ class CouplingFlow(ArrayMechanism):
     residual_size = 0
     whitening: Tensor
 
-    def __init__(self, conditional_couplings: bool = False) -> None:
+    def __init__(self, conditional_couplings: bool = True) -> None:
         if not isinstance(conditional_couplings, bool):
             raise InputError(
                 f"conditional_couplings must be True or False, not {conditional_couplings!r}."
@@ -81,11 +82,15 @@ class CouplingFlow(ArrayMechanism):
     def migrate(
         cls, version: int, settings: dict[str, Any], weights: dict[str, Tensor]
     ) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """The `settings` and `weights` of `version` 1, which neither whitened nor scored edits."""
+        """The `settings` and `weights` of `version` 1, which did not whiten, or 2."""
+        if version == 2:
+            shares, others = weights["edit_scores"][:, :1], len(Verdict._fields) - 1
+            scores = nn.functional.pad(shares, (0, others), value=torch.nan)
+            return settings, weights | {"edit_scores": scores}
         unused = {f"standardise.{key}" for key in ("weights", "limits", "leftover", "pose")}
         kept = {key.removeprefix("standardise."): weights[key] for key in weights.keys() - unused}
         scalar_parents = len(weights.get("predictor.centre", ()))
-        return settings, kept | {
+        return {"conditional_couplings": False} | settings, kept | {
             "whitening": torch.eye(len(weights["features.centre"])),
             "edit_scores": torch.full((scalar_parents, 2), torch.nan),
         }

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from elsewise.mechanisms.image.look import Look
 from elsewise.networks.encoders import VALUES_A_CHUNK
 from elsewise.networks.grids import blurred, enlarged, warped, white_noise
 from elsewise.networks.registration import displacement_sides, inverted, registered
@@ -10,10 +11,7 @@ from elsewise.randomness import torch_generator
 from elsewise.stats.least_squares import least_squares, with_intercept
 from elsewise.training.budget import Budget, Clock
 
-_TRIAL_CASES, _TEMPLATE_CASES = 24, 64
-# Registered scans leave about 1% of their contrast unexplained; digits, faces and objects over 15%.
-_MAX_UNEXPLAINED = 0.08
-_MAX_LEFT_BY_REGISTRATION = 0.7
+_TRIAL_CASES, _TEMPLATE_CASES = 16, 64
 _MAX_WEIGHTS = 2**24
 
 
@@ -45,12 +43,12 @@ class Deformation(nn.Module):
         return min(shape[1:]) >= 12 and 0 < 2 * features * torch.Size(shape).numel() <= _MAX_WEIGHTS
 
     def fit(self, images: Tensor, features: Tensor, budget: Budget) -> None:
-        """It stays unused unless registration explains the differences between cases."""
+        """It stays unused unless the cases differ from each other by warps."""
         min_cases = 10 * (1 + features.shape[1])
         # The rows may be sorted, and the template and a short budget take only the first.
         order = torch.randperm(len(images), generator=torch_generator(0))
         images, features = images[order], features[order]
-        if len(images) < min_cases or not _are_warped_copies(images[:_TRIAL_CASES]):
+        if len(images) < min_cases or not _are_warped_copies(images[: 3 * _TRIAL_CASES]):
             return
         self.template = _template(images[:_TEMPLATE_CASES], rounds=2)
         displacement, aligned = _aligned(images, self.template, budget.clock(), at_least=min_cases)
@@ -77,6 +75,18 @@ class Deformation(nn.Module):
         )
         shading = warped(torch.tensordot(step, self.shading, 1), enlarged(after, self.sides))
         return warped(images - noise, movement, sharp=True) + noise + shading
+
+    def look(self, features: Tensor) -> Look:
+        """The same for a case that is taken to lie as the template does."""
+        channels, terms = self.template.shape[1], _terms(features)
+        line = features.new_tensor([0, 1]).repeat(channels, 1)
+        return Look(
+            knots=line,
+            black=line[:, :1],
+            curves=line.repeat(len(features), 1, 1),
+            warp=torch.tensordot(terms, self.shift, 1),
+            shading=torch.tensordot(terms, self.shading, 1),
+        )
 
 
 def _terms(features: Tensor) -> Tensor:
@@ -107,15 +117,18 @@ def _aligned(
 
 
 def _are_warped_copies(images: Tensor) -> bool:
-    def unexplained(cases: Tensor) -> float:
-        # Blurred, so that noise neither counts nor seems to go away under interpolation.
-        smooth = blurred(cases)
-        return float(smooth.var(0).mean() / (smooth.flatten(2).var(2).mean() + 1e-12))
+    """Whether a warp of the template leaves of a held-out case under half what a blend does.
 
-    if (before := unexplained(images)) > 0.5:
-        return False
-    after = unexplained(_aligned(images, _template(images, rounds=1))[1])
-    return after < min(_MAX_UNEXPLAINED, _MAX_LEFT_BY_REGISTRATION * before)
+    Both are blurred, so that noise neither counts nor seems to go away under interpolation.
+    """
+    count = min(_TRIAL_CASES, len(images) // 4)
+    held_out, others = images[:count], images[count:]
+    template = _template(others, rounds=1)
+    displacement = enlarged(inverted(_aligned(held_out, template)[0]), images.shape[2:])
+    by_warp = blurred(held_out - warped(template, displacement, sharp=True)).flatten(1).T
+    basis, cases = (blurred(part - template).flatten(1).T for part in (others[:count], held_out))
+    by_blend = cases - basis @ least_squares(basis.double(), cases).to(basis)
+    return bool(by_warp.square().mean() < by_blend.square().mean() / 2)
 
 
 def _regression(terms: Tensor, fields: Tensor) -> tuple[Tensor, Tensor, Tensor]:

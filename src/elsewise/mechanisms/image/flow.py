@@ -9,20 +9,21 @@ from torch import Generator, Tensor, nn
 
 from elsewise.mechanisms.image.base import normal_like
 from elsewise.networks.conditional import NetworkMaker, embedder
-from elsewise.networks.grids import per_row
+from elsewise.networks.grids import blurred, per_row
 from elsewise.stats.transforms import normal_log_density
 
 _FREQUENCIES = (0.5, 1.0, 2.0, 4.0)
 _LARGEST_EXACT_TRACE = 8
 _DENSITY_STEPS = 16
+_FAINT = 0.3
 
 
 class Condition(NamedTuple):
-    """What the flow is told of the parents. Only images have a mean, and bounds on their values."""
+    """What the flow is told of the parents, and the standard values that an image may take."""
 
     features: Tensor
-    mean: Tensor | None = None
     bounds: tuple[Tensor, Tensor] | None = None
+    mean: Tensor | None = None
 
 
 class Flow(nn.Module):
@@ -30,8 +31,6 @@ class Flow(nn.Module):
 
     The velocity is trained to predict (data − noise) from (1 − t)·noise + t·data.
     """
-
-    guidance: Tensor
 
     def __init__(
         self, shape: tuple[int, ...], features: int, steps: int, make_network: NetworkMaker
@@ -47,18 +46,17 @@ class Flow(nn.Module):
         pixels = min(max(math.prod(shape[1:]), 28**2), 64**2)
         self.time_centre = 0.8 - math.log(pixels / 28**2)
         self.embed = embedder(features + 2 * len(_FREQUENCIES) + 1)
-        channels = shape[0]
-        self.sizes = [channels, 1, 1] if is_image else [channels, channels]
-        self.network = make_network(2 * channels if is_image else channels, sum(self.sizes))
-        self.register_buffer("guidance", torch.zeros(()))
+        self.sizes = [shape[0], 1 if is_image else shape[0]]
+        self.network = make_network(shape[0], sum(self.sizes))
 
-    def loss(self, standard: Tensor, condition: Condition, generator: Generator | None) -> Tensor:
+    def losses(self, standard: Tensor, condition: Condition, generator: Generator | None) -> Tensor:
+        """One for each value."""
         data = standard * self.data_spread
         noise = normal_like(data, generator)
         logits = normal_like(data.new_empty(len(data)), generator)
         time = torch.sigmoid(self.time_centre + 1.5 * logits)
         velocity = self.velocity(torch.lerp(noise, data, per_row(time, data)), time, condition)
-        return (velocity - (data - noise)).square().flatten(1).mean(1)
+        return (velocity - (data - noise)).square()
 
     def velocity(self, point: Tensor, time: Tensor | float, condition: Condition) -> Tensor:
         """The exact answer for Gaussian data, plus the network's correction."""
@@ -68,15 +66,8 @@ class Flow(nn.Module):
         embedding = self.embed(torch.cat([condition.features, *clock], 1))
         time = per_row(time, point)
         variance = (time * self.data_spread) ** 2 + (1 - time) ** 2
-        scaled = point / variance.sqrt()
         gaussian = point * ((time * self.data_spread**2 - (1 - time)) / variance)
-        # Gates pass each value straight through, which a network of patches could not.
-        if condition.mean is None:
-            offset, gate = self.network(scaled, embedding).float().split(self.sizes, 1)
-            return torch.addcmul(gaussian + offset, gate, scaled)
-        outputs = self.network(torch.cat([scaled, condition.mean], 1), embedding).float()
-        offset, gate, mean_gate = outputs.split(self.sizes, 1)
-        return torch.addcmul(gaussian + offset, gate, scaled).addcmul(mean_gate, condition.mean)
+        return gaussian + self._correction(point / variance.sqrt(), embedding, condition)
 
     def generate(self, code: Tensor, condition: Condition) -> Tensor:
         for time, length in self.schedule:
@@ -93,20 +84,29 @@ class Flow(nn.Module):
             velocities.append(self._bounded_velocity(point, time, condition))
         return point, velocities[::-1]
 
-    def edit(self, standard: Tensor, old: Condition, new: Condition) -> Tensor:
+    def edit(self, standard: Tensor, old: Condition, new: Condition, guidance: Tensor) -> Tensor:
         """Retrace the case's path, adding only the *difference* that the new parents make.
 
-        The round trip is therefore exact, and a few steps integrate that difference well. An
-        imperfect flow leaves some of the old parents in the noise, so its edits fall short.
-        `guidance` lengthens them.
+        The round trip is therefore exact, and a few steps integrate that difference well. A small
+        flow heeds its parents too little, so its edits fall short. Each row's `guidance` pushes
+        that much further from the old parents' velocity to the new ones' (Ho and Salimans 2021).
         """
         point, velocities = self.invert(standard, old)
         for (time, length), (before, taken) in zip(
             self.schedule, pairwise(velocities), strict=True
         ):
-            difference = self._bounded_velocity(point, time, new) - before
-            point = point + length * (taken + (1 + self.guidance * (0.5 + time)) * difference)
-        return point / self.data_spread
+            velocity = self.velocity(point, time, new)
+            if guidance.any():
+                velocity += per_row(guidance, point) * (velocity - self.velocity(point, time, old))
+            point = point + length * (taken + self._bounded(velocity, point, time, new) - before)
+        change = point / self.data_spread - standard
+        if change.ndim > 2 and guidance.any():
+            # Guidance lengthens the network's error too, which is faint and everywhere.
+            energy = blurred(change.square().mean(1, keepdim=True), 2)
+            peak = per_row(energy.flatten(1).amax(1), energy)
+            faint = peak * per_row(_FAINT * guidance.clamp(max=1), energy) ** 2
+            change = change * (energy + 1e-20) / (energy + faint + 1e-20)
+        return standard + change
 
     def log_density(
         self, standard: Tensor, condition: Condition, generator: Generator | None
@@ -123,13 +123,22 @@ class Flow(nn.Module):
             point, total = point + (end - start) * velocity, total + (end - start) * divergence
         return total + normal_log_density(point).flatten(1).sum(1)
 
+    def _correction(self, scaled: Tensor, embedding: Tensor, condition: Condition) -> Tensor:
+        # A gate passes each value straight through, which a network of patches could not.
+        offset, gate = self.network(scaled, embedding).float().split(self.sizes, 1)
+        return torch.addcmul(offset, gate, scaled)
+
     def _bounded_velocity(self, point: Tensor, time: float, condition: Condition) -> Tensor:
+        return self._bounded(self.velocity(point, time, condition), point, time, condition)
+
+    def _bounded(
+        self, velocity: Tensor, point: Tensor, time: float, condition: Condition
+    ) -> Tensor:
         """The velocity, aimed at an image that the kind allows.
 
         The network has no normalisation, so its gate grows with its input and the velocity with
         the square. A path that strays would otherwise stray faster at each step, and blow up.
         """
-        velocity = self.velocity(point, time, condition)
         if condition.bounds is None:
             return velocity
         low, high = (end * self.data_spread for end in condition.bounds)

@@ -1,6 +1,9 @@
 """The default mechanism for images, volumes and vectors."""
 
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Generator, Tensor, nn
@@ -8,41 +11,53 @@ from torch import Generator, Tensor, nn
 from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents, Rows
 from elsewise.errors import InputError, check_count
+from elsewise.mechanisms.base import Mechanism
 from elsewise.mechanisms.image.base import ArrayMechanism
 from elsewise.mechanisms.image.distillation import Distillation
+from elsewise.mechanisms.image.effects import effects_for
 from elsewise.mechanisms.image.flow import Condition, Flow
-from elsewise.mechanisms.image.flow_trials import FlowTrials
-from elsewise.mechanisms.image.parent_effects import ImageEffects, effects_for
+from elsewise.mechanisms.image.guidance import best_strength
+from elsewise.mechanisms.image.judge import Judge, Outcome, Trial
 from elsewise.mechanisms.image.predictor import training_steps
 from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import USUAL_WIDTH, network_maker
 from elsewise.networks.editor import Editor
 from elsewise.networks.encoders import hidden_matrices
+from elsewise.networks.grids import averaged, enlarged, jittered, working_sides
+from elsewise.randomness import torch_generator
 from elsewise.training.budget import Budget
 from elsewise.training.devices import size_factor
-from elsewise.training.stage import Stage
+from elsewise.training.stage import Stage, clearly_lower
+
+_TRIAL_VALUES = 2**16
+_EDITOR_MAY_MISS = 0.05
+# A wrong value of a parent that does nothing raises the flow's loss by less than this share.
+_IDLE_RISE = 0.02
+# With this many rows, half of them are jittered. With fewer, more are.
+_ROWS_FOR_HALF_JITTERED = 1000
 
 
 def _usual_batch_size(kind: Kind) -> int:
-    return min(64, max(4, 2**18 // kind.size)) if kind.spatial_axes else 256
+    sides = kind.channels_first_shape[1:]
+    return min(64, max(16, 2**17 // math.prod(sides))) if sides else 256
 
 
-@register("FlowMatching", version=2)
+@register("FlowMatching", version=3)
 class FlowMatching(ArrayMechanism):
     """What the parents do to every case, learned directly, and then a flow for what is left.
 
-    For images the first part is a mean image and a gain, or the deformation of a template; for
-    vectors it is a linear trend. The flow (Lipman et al. 2023) gives samples and densities. It also
-    takes part in counterfactuals if what is left depends on the parents. Its edits of images are
-    then distilled into one pass of an *editor*, which answers if it reproduces them on held-out
-    images. docs/images.md says how each part is chosen.
+    For images the first part is a pose, a warp, a shading and tones; for vectors it is a linear
+    trend. The flow (Lipman et al. 2023) works at 64×64 or less, and gives samples and densities.
+    It edits for each parent as strongly as held-out images ask, which may be not at all. Its
+    change is added to the image at its own size. docs/images.md has the details.
 
     The noise of a new case is a standard normal code. That of an observed case also holds the case
     and its parents, so `generate` gives exactly the counterfactual that any other route gives.
 
     Args:
         steps: The flow's Euler steps. By default 8 for images and 48 for vectors.
-        distil: False trains no editor, and leaves its time and its answers to the flow.
+        distil: True spends a quarter of the fit on an *editor*, which makes the flow's edits of
+            images in one pass. It is over ten times as quick, and a little less exact.
         width: The channels of the network's first level. By default 32, and more on a large GPU.
         batch_size: Rows in each step of training. By default it follows from their size.
         network: Your own, in place of the built-in U-Net: a function
@@ -60,16 +75,15 @@ class FlowMatching(ArrayMechanism):
     """
 
     density_caveat = "an estimate, by integrating the flow's divergence"
-    flow_edits: Tensor
+    strengths: Tensor
     is_distilled: Tensor
-    acts_by_gain: Tensor
-    visible_step: Tensor
+    detail_spread: Tensor
     held_out_fit: Tensor
 
     def __init__(
         self,
         steps: int | None = None,
-        distil: bool = True,
+        distil: bool = False,
         *,
         width: int | None = None,
         batch_size: int | None = None,
@@ -95,7 +109,7 @@ class FlowMatching(ArrayMechanism):
             encoder=encoder,
         )
 
-    def for_device(self, device: torch.device) -> "FlowMatching":
+    def for_device(self, device: torch.device) -> Mechanism:
         """Wider, and with larger batches, where there is room. As settings, a file keeps both."""
         factor, settings = size_factor(device), dict(self.settings)
         if factor == 1 or type(self) is not FlowMatching:
@@ -107,73 +121,103 @@ class FlowMatching(ArrayMechanism):
 
     def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
         super().build(name, kind, parents)
-        is_image, features, settings = bool(kind.spatial_axes), self.features.size, self.settings
-        self.code_size, self.residual_size = self.size, 1 + features + self.size
-        self.effects = effects_for(kind, self.scaling, self.features, may_deform=True)
-        make_network = network_maker(self.shape, settings["width"], settings["network"])
-        make_shallow = network_maker(self.shape, settings["width"], settings["network"], depth=1)
-        steps = settings["steps"] or (8 if is_image else 48)
-        self.flow = Flow(self.shape, features, steps, make_network)
+        channels, *sides = self.shape
+        self.sides, settings = working_sides(sides), self.settings
+        shape, features = (channels, *self.sides), self.features.size
+        self.code_size, self.residual_size = math.prod(shape), 1 + features + self.size
+        self.effects = effects_for(self.scaling, self.features, may_move=True)
+        self.jitters = len(sides) + 2 if sides else 0
+        # The pixels of a reduced image stand for several, so its patches are of the smallest size.
+        maker = partial(
+            network_maker,
+            shape,
+            settings["width"],
+            settings["network"],
+            patch=2 if self.sides != sides else None,
+        )
+        steps = settings["steps"] or (8 if sides else 48)
+        self.flow = Flow(shape, features + self.jitters, steps, maker())
         self.batch_size = settings["batch_size"] or _usual_batch_size(kind)
-        distils = settings["distil"] and is_image and parents
-        self.editor = Editor(self.shape[0], features, make_shallow) if distils else None
-        self.register_buffer("flow_edits", torch.tensor(not is_image))
-        self.register_buffer("is_distilled", torch.tensor(False))
-        self.register_buffer("acts_by_gain", torch.zeros(len(parents), dtype=torch.bool))
-        self.register_buffer("visible_step", torch.eye(features))
+        self.editor = None
+        if settings["distil"] and sides and parents:
+            self.editor = Editor(channels, features, maker(depth=1))
+        # For each feature: zero if the flow leaves its edits alone, and above one if it is guided.
+        self.register_buffer("strengths", torch.ones(features))
+        self.register_buffer("is_distilled", torch.zeros(features, dtype=torch.bool))
+        self.register_buffer("detail_spread", torch.ones(()))
         self.register_buffer("held_out_fit", torch.tensor(torch.nan))
 
     @property
     def form(self) -> str:
-        parts = self.effects.describe()
-        if self.flow_edits:
-            parts.append("editor" if self.is_distilled else "flow")
-        return " + ".join(parts)
+        is_edited = self.strengths > 0
+        users = {"editor": self.is_distilled, "flow": ~self.is_distilled}
+        last = [name for name, features in users.items() if (features & is_edited).any()]
+        return " + ".join(self.effects.describe() + last) or "no edit"
 
     def start(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         super().start(train, held_out, budget)
         self.effects.start(train, budget)
+        self._rows = [train, held_out]
 
     def generator_stages(self, rows: int) -> list[Stage]:
         modules = nn.ModuleList([self.features, self.flow])
-        effects = self.effects
-        is_determined = isinstance(effects, ImageEffects) and bool(effects.is_determined)
+        share_jittered = _ROWS_FOR_HALF_JITTERED / (_ROWS_FOR_HALF_JITTERED + rows)
         flow = Stage(
-            self.loss,
+            lambda batch: self.loss(batch, share_jittered if self.training else 0.0),
             modules,
-            # Where the parents fix the image, little is left for the flow to learn.
-            training_steps(rows, 30) // (4 if is_determined else 1),
+            training_steps(rows, 30),
             self.batch_size,
-            3e-3,
-            hidden_matrices(modules),
+            learning_rate=3e-3,
+            matrices=hidden_matrices(modules),
             heavy=True,
             name="flow",
+            prefers_last=True,
         )
-        stages = [*effects.stages(rows), flow]
-        if isinstance(effects, ImageEffects) and self.parent_kinds and not is_determined:
-            flow.conclude = FlowTrials(self, effects).decide
-            if self.editor is not None:
-                stages.append(Distillation(self, self.editor).stage(rows))
+        stages = [*self.effects.stages(rows), flow]
+        if self.sides and self.predictor is not None:
+            flow.conclude = self._choose_strengths
+        if self.editor is not None:
+            teaching = Distillation(
+                self.flow, self.editor, self._examples, max(4, self.batch_size // 2)
+            )
+            editor = replace(
+                teaching.stage(rows), conclude=self._choose_editor, only_if=self._flow_edits
+            )
+            # Without edits to learn, the editor's time goes to better samples.
+            spare = replace(
+                flow,
+                steps=flow.steps // 8,
+                learning_rate=1e-3,
+                share=1e-3,
+                conclude=None,
+                name="flow, longer",
+                only_if=lambda: not self._flow_edits(),
+            )
+            stages += [editor, spare]
         return stages
 
     def finish(self, train: Rows, held_out: Rows, budget: Budget) -> None:
         super().finish(train, held_out, budget)
-        rows = held_out.at_most(max(8, min(500, 2**21 // self.size)))
-        scaled, features = self.scaling(rows.value), self.features(rows.parents, len(rows))
-        missed = (scaled - self.effects.expected(features)).square().mean()
-        self.held_out_fit.fill_(1 - missed / scaled.var(0, correction=min(1, len(rows) - 1)).mean())
+        self._rows = []
+        if self.code_size < self.size:
+            rows = train.at_most(16)
+            standard = self.effects.remove(self.scaling(rows.value), self._features(rows))
+            self.detail_spread.fill_(self._detail(standard).std().clamp(min=1e-3))
 
-    def loss(self, rows: Rows) -> Tensor:
-        features = self.features(rows.parents, len(rows))
+    def _assess(self, judge: Judge, rows: Rows) -> None:
+        super()._assess(judge, rows)
+        self.held_out_fit.fill_(judge.explained(rows))
+
+    def loss(self, rows: Rows, share_jittered: float = 0.0) -> Tensor:
+        """The flow is told how each image was jittered, so that none of it leaks into samples."""
+        features = self._features(rows)
         with torch.no_grad(), torch.autocast(features.device.type, enabled=False):
-            standard = self.effects.remove(self.scaling(rows.value), features)
-        return self.flow.loss(standard, self.condition(features), rows.generator)
-
-    def condition(self, features: Tensor) -> Condition:
-        if not isinstance(self.effects, ImageEffects):
-            return Condition(features)
-        with torch.no_grad():
-            return Condition(features, self.effects.mean(features), self.effects.bounds(features))
+            standard = self._standard(self.scaling(rows.value), features)
+            amounts = features.new_zeros(len(rows), self.jitters)
+            if self.jitters and share_jittered:
+                standard, amounts = jittered(standard, share_jittered, rows.generator)
+        condition = Condition(torch.cat([features, amounts], 1))
+        return self.flow.losses(standard, condition, rows.generator).flatten(1).mean(1)
 
     @property
     def can_edit_directly(self) -> bool:
@@ -182,31 +226,107 @@ class FlowMatching(ArrayMechanism):
     def edit_directly(self, value: Tensor, parents: Parents, new_parents: Parents) -> Tensor:
         return self._bounded(self._in_chunks(self._edited_values, value, parents, new_parents))
 
-    def as_the_flow_sees(self, old: Tensor, new: Tensor) -> Tensor:
-        """The new features, without the change of any parent that acts through the gain alone.
+    def _features(self, rows: Rows) -> Tensor:
+        return self.features(rows.parents, len(rows))
 
-        The flow could only add error to that. Such a parent follows the others as it does in the
-        data, so that the flow stays where it was trained.
-        """
-        with torch.autocast(old.device.type, enabled=False):
-            return old + (new - old) @ self.visible_step
+    def _standard(self, scaled: Tensor, features: Tensor) -> Tensor:
+        """At the working size."""
+        return self.effects.remove(averaged(scaled, self.flow.shape[1:]), features)
+
+    def _detail(self, images: Tensor) -> Tensor:
+        """What is too fine for the working size."""
+        return images - enlarged(averaged(images, self.sides), self.shape[1:])
+
+    def _condition(self, features: Tensor) -> Condition:
+        unjittered = nn.functional.pad(features, (0, self.jitters))
+        return Condition(unjittered, self.effects.bounds(features))
 
     def _edit(self, scaled: Tensor, old: Tensor, new: Tensor) -> Tensor:
-        effects = self.effects
-        if not isinstance(effects, ImageEffects):
-            edited = self.flow.edit(effects.remove(scaled, old), Condition(old), Condition(new))
-            return effects.restore(edited, new)
-        if not self.flow_edits:
-            return effects.edit(scaled, old, new)
-        standard, seen = effects.remove(scaled, old), self.as_the_flow_sees(old, new)
-        if self.editor is not None and self.is_distilled:
-            edited = self.editor(standard, old, seen, (effects.mean(old), effects.mean(seen)))
-        else:
-            edited = self.flow.edit(standard, self.condition(old), self.condition(seen))
-        if effects.deforms:
-            # Warping there and back would blur the case, so the flow's change is added instead.
-            return effects.edit(scaled, old, new) + edited - standard
-        return effects.restore(edited, new)
+        edited = self.effects.edit(scaled, old, new)
+        seen = new.where(self.strengths > 0, old)
+        if torch.equal(seen, old):
+            return edited
+        standard = self._standard(scaled, old)
+        changed, is_changed = standard.clone(), seen != old
+        by_flow = (is_changed & ~self.is_distilled).any(1)
+        if by_flow.any():
+            changed[by_flow] = self._flow_edit(standard[by_flow], old[by_flow], seen[by_flow])
+        if self.editor is not None and (rest := is_changed.any(1) & ~by_flow).any():
+            changed[rest] = self.editor(standard[rest], old[rest], seen[rest])
+        # Only the change is resampled, so that the case itself is not blurred.
+        change = self.effects.restore(changed, new) - self.effects.restore(standard, new)
+        if change.shape == edited.shape:
+            return edited + change
+        # Where something is painted over, the fine detail of what was there goes with it.
+        change = enlarged(change, self.shape[1:])
+        covered = change.square().mean(1, keepdim=True).clamp(max=1)
+        return edited + change - covered * self._detail(edited)
+
+    def _flow_edit(self, standard: Tensor, old: Tensor, new: Tensor) -> Tensor:
+        steps = (new - old).square()
+        guidance = (steps * (self.strengths - 1).clamp(min=0)).sum(1) / (steps.sum(1) + 1e-12)
+        with torch.autocast(old.device.type, enabled=False):
+            before, after = self._condition(old), self._condition(new)
+        return standard.lerp(self.flow.edit(standard, before, after, guidance), self.effects.region)
+
+    def _examples(self, rows: Rows, donors: Rows) -> tuple[Tensor, Tensor]:
+        """Each row takes at least one donated parent, and more often few than many."""
+        with torch.autocast(rows.device.type, enabled=False):
+            old, donated = self._features(rows), self._features(donors)
+            source = self._standard(self.scaling(rows.value), old)
+        columns = [own for own in self.features.slices().values() if self.strengths[own].any()]
+        lots = torch.rand(len(columns) + 1, len(rows), dtype=old.dtype, generator=rows.generator)
+        is_swapped, new = lots[1:] <= torch.maximum(lots[0] ** 1.5, lots[1:].amin(0)), old.clone()
+        for own, chosen in zip(columns, is_swapped.to(old.device), strict=True):
+            new[chosen, own] = donated[chosen, own]
+        target = self._flow_edit(source, old, new)
+        images = source, target.where(target.isfinite(), source)
+        return torch.stack(images, 1), torch.stack([old, new], 1)
+
+    def _flow_edits(self) -> bool:
+        return bool(self.strengths.any())
+
+    def _trials(self) -> list[Trial]:
+        if self.predictor is None:
+            return []
+        train, held_out = (replace(rows, device=self.strengths.device) for rows in self._rows)
+        judge = Judge(self.predictor, train)
+        rows = held_out.at_most(min(96, max(32, _TRIAL_VALUES // self.code_size)))
+        return [Trial(judge, rows, name) for name in self.predictor.targets]
+
+    def _tried(self, trial: Trial, switch: Tensor, setting: float) -> Outcome:
+        switch.fill_(setting)
+        return trial.outcome(self.trial_edit(trial.rows.value, trial.rows.parents, trial.parents))
+
+    def _choose_strengths(self, held_out: Rows, budget: Budget) -> None:
+        for trial in self._trials():
+            strength = self.strengths[self.features.slices()[trial.parent]]
+            tried = partial(self._tried, trial, strength)
+            strength.fill_(best_strength(trial, tried, self._is_heeded(trial)))
+
+    def _is_heeded(self, trial: Trial) -> bool:
+        """Whether the standard form still depends on the parent, so that a wrong one misleads."""
+        rows, seen = trial.rows, self._features(trial.rows)
+        standard = self._standard(self.scaling(rows.value), seen)
+
+        def losses(features: Tensor) -> Tensor:
+            condition, generator = self._condition(features), torch_generator(0)
+            draws = torch.cat(
+                [self.flow.losses(standard, condition, generator) for _ in range(2)], 1
+            )
+            return (draws * self.effects.region).flatten(1).mean(1)
+
+        right, wrong = losses(seen), losses(self.features(trial.parents, len(rows)))
+        return clearly_lower((1 + _IDLE_RISE) * right, wrong, standard_errors=1.0)
+
+    def _choose_editor(self, held_out: Rows, budget: Budget) -> None:
+        """It is far quicker, so it answers for a parent unless it does clearly worse."""
+        for trial in self._trials():
+            columns = self.features.slices()[trial.parent]
+            if self.strengths[columns].any():
+                switch = self.is_distilled[columns]
+                by_flow, by_editor = (trial.miss(self._tried(trial, switch, on)) for on in (0, 1))
+                switch.fill_(by_editor <= by_flow + _EDITOR_MAY_MISS)
 
     def _edited_values(self, value: Tensor, old: Parents, new: Parents) -> Tensor:
         features = self.features(old, len(value)), self.features(new, len(value))
@@ -214,28 +334,37 @@ class FlowMatching(ArrayMechanism):
 
     def _encode(self, value: Tensor, parents: Parents) -> Tensor:
         scaled, features = self.scaling(value), self.features(parents, len(value))
-        code, _ = self.flow.invert(self.effects.remove(scaled, features), self.condition(features))
+        code, _ = self.flow.invert(self._standard(scaled, features), self._condition(features))
         is_observed = code.new_ones(len(code), 1)
         return torch.cat([code.flatten(1), is_observed, features, scaled.flatten(1)], 1)
 
     def _decode(self, noise: Tensor, parents: Parents) -> Tensor:
-        code, is_observed, old, case = noise.split([self.size, 1, self.features.size, self.size], 1)
+        code, is_observed, old, case = noise.split(
+            [self.code_size, 1, self.features.size, self.size], 1
+        )
         features, seen = self.features(parents, len(noise)), is_observed[:, 0] > 0
         scaled = noise.new_empty(len(noise), *self.shape)
         if seen.any():
             scaled[seen] = self._edit(case[seen].view(-1, *self.shape), old[seen], features[seen])
         if not seen.all():
-            condition = self.condition(features[~seen])
-            standard = self.flow.generate(code[~seen].view(-1, *self.shape), condition)
-            scaled[~seen] = self.effects.restore(standard, condition.features)
+            code, features = code[~seen].view(-1, *self.flow.shape), features[~seen]
+            standard = enlarged(self.flow.generate(code, self._condition(features)), self.shape[1:])
+            scaled[~seen] = self.effects.restore(standard, features)
         return self._unscaled(scaled)
 
     def _log_density(
         self, value: Tensor, parents: Parents, generator: Generator | None = None
     ) -> Tensor:
         features = self.features(parents, len(value))
-        standard = self.effects.remove(self.scaling(self._dequantised(value, generator)), features)
-        log_determinant = self.effects.log_determinant(features) + self.scaling.log_determinant()
+        scaled = self.scaling(self._dequantised(value, generator))
+        standard = self.effects.remove(scaled, features)
+        small = averaged(standard, self.flow.shape[1:])
+        total = self.flow.log_density(small, self._condition(features), generator)
+        if (extra := self.size - self.code_size) > 0:
+            # Finer detail is taken as white noise. A cell's mean shrinks its pixels' volume.
+            squares = (self._detail(standard) / self.detail_spread).square().flatten(1).sum(1)
+            total -= (squares + extra * (2 * math.pi * self.detail_spread**2).log()) / 2
+            total -= self.code_size * math.log(self.size / self.code_size) / 2
         return (
-            self.flow.log_density(standard, self.condition(features), generator) + log_determinant
+            total + self.effects.log_determinant(scaled, features) + self.scaling.log_determinant()
         )

@@ -10,7 +10,7 @@ from elsewise.data.rows import Parents, Rows
 from elsewise.networks.encoders import ArrayEncoder, UsersEncoder, hidden_matrices
 from elsewise.training.stage import Stage
 
-_MAX_MISSED = 0.1
+_BATCH_SIZE = 32
 
 
 def training_steps(rows: int, epochs: int, batch_size: int = 64) -> int:
@@ -34,6 +34,7 @@ class Predictor(nn.Module):
         kind: Kind,
         targets: Mapping[str, Kind],
         make_encoder: Callable[..., nn.Module] | None = None,
+        at_working_size: bool = True,
     ) -> None:
         super().__init__()
         self.targets = dict(targets)
@@ -45,7 +46,7 @@ class Predictor(nn.Module):
         self.encoder = (
             UsersEncoder(kind, outputs, make_encoder)
             if make_encoder
-            else ArrayEncoder(kind, outputs)
+            else ArrayEncoder(kind, outputs, at_working_size=at_working_size)
         )
         self.register_buffer("centre", torch.zeros(len(targets), dtype=torch.float64))
         self.register_buffer("spread", torch.ones(len(targets), dtype=torch.float64))
@@ -63,12 +64,12 @@ class Predictor(nn.Module):
                 shares.copy_((codes.long().bincount(minlength=len(shares)) + 0.5) / len(codes))
 
     def stage(self, rows: int, share: float = 1.0) -> Stage:
-        steps = training_steps(rows, 15)
+        steps = training_steps(rows, 20)
         return Stage(
             self.loss,
             self,
             steps,
-            64,
+            _BATCH_SIZE,
             2e-3,
             hidden_matrices(self),
             share,
@@ -86,6 +87,12 @@ class Predictor(nn.Module):
         return {
             name: output.softmax(1) if self._is_class(name) else output for name, output in outputs
         }
+
+    def ideal_reading(self, name: str, codes: Tensor) -> Tensor:
+        position = list(self.targets).index(name)
+        if self._is_class(name):
+            return nn.functional.one_hot(codes.long(), self.sizes[position]).float()
+        return self._standardised(position, codes)[:, None].float()
 
     def loss(self, rows: Rows) -> Tensor:
         losses = []
@@ -122,31 +129,6 @@ class Predictor(nn.Module):
     def outputs(self, rows: Rows) -> dict[str, Tensor]:
         batches = [self(batch.value) for batch in rows.batches(self.encoder.chunk)]
         return {name: torch.cat([batch[name] for batch in batches]) for name in self.targets}
-
-    def best_guesses(self, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Codes."""
-        return {
-            name: output.argmax(1).double()
-            if self._is_class(name)
-            else self.centre[position] + self.spread[position] * output[:, 0].double()
-            for position, (name, output) in enumerate(outputs.items())
-        }
-
-    def readable(self, rows: Rows) -> list[str]:
-        """The targets that it reads all but exactly.
-
-        Pushing an edit towards the reading of any other would exaggerate that target's effect.
-        """
-        names = []
-        for name, guess in self.best_guesses(self.outputs(rows)).items():
-            codes = rows.parent(name)
-            if self._is_class(name):
-                missed, by_chance = (guess != codes).sum(), (codes.mode().values != codes).sum()
-            else:
-                missed, by_chance = (guess - codes).square().mean(), codes.var(correction=0)
-            if missed < _MAX_MISSED * by_chance:
-                names.append(name)
-        return names
 
     def log_ratio(self, outputs: Mapping[str, Tensor], candidates: Parents) -> Tensor:
         """log q(candidates | array) − log q(candidates): by Bayes' rule, the log likelihood."""

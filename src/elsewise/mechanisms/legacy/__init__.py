@@ -3,6 +3,6 @@
 They can answer, but not learn: a new fit uses their successors.
 """
 
-from elsewise.mechanisms.legacy import autoencoder, flow_matching
+from elsewise.mechanisms.legacy import autoencoder, flow_matching_1, flow_matching_2
 
-__all__ = ["autoencoder", "flow_matching"]
+__all__ = ["autoencoder", "flow_matching_1", "flow_matching_2"]

@@ -1,4 +1,4 @@
-"""Version 1 of `ConditionalVAE`."""
+"""Versions 1 and 2 of `ConditionalVAE`."""
 
 import math
 from collections.abc import Mapping
@@ -10,13 +10,28 @@ from elsewise.data.kinds import Kind
 from elsewise.data.rows import Parents
 from elsewise.mechanisms.image import autoencoder as current
 from elsewise.mechanisms.image.base import normal_like
-from elsewise.mechanisms.legacy.base import FirstArrayMechanism
+from elsewise.mechanisms.legacy.base import EarlierArrayMechanism, FirstArrayMechanism
+from elsewise.mechanisms.legacy.effects import MeanAndGain
 from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import embedder, network_maker
 from elsewise.networks.encoders import ArrayEncoder, perceptron
 from elsewise.stats.transforms import normal_log_density
 
 _DECODER_SPREAD = 0.5
+
+
+@register("ConditionalVAE", version=2)
+class SecondVAE(EarlierArrayMechanism, current.ConditionalVAE):
+    successor = current.ConditionalVAE
+
+    def build(self, name: str, kind: Kind, parents: Mapping[str, Kind]) -> None:
+        super().build(name, kind, parents)
+        if kind.spatial_axes:
+            self.effects = MeanAndGain(self.scaling, self.features, may_deform=False)
+
+
+# Summaries and messages name a mechanism by its class.
+SecondVAE.__name__ = "ConditionalVAE"
 
 
 @register("ConditionalVAE", version=1)

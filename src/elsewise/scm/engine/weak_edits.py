@@ -1,11 +1,9 @@
-"""Where a query changes a parent that barely acts on an image or a volume."""
+"""Where a query changes a parent whose edits of an image or a volume are in doubt."""
 
-import math
 from collections.abc import Sequence
 
 from elsewise.diagnostics import WeakEditWarning, warn
-from elsewise.mechanisms.image.achieved_edits import AchievedEdit
-from elsewise.mechanisms.image.base import ArrayMechanism
+from elsewise.mechanisms.image.verdicts import verdicts_of
 from elsewise.scm.engine.individuals import Individuals
 from elsewise.scm.engine.worlds import World
 
@@ -14,30 +12,23 @@ class WeakEdits:
     """Gathers them over one query, so that each edge warns once."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[str, str], AchievedEdit] = {}
+        self._found: dict[tuple[str, str], str] = {}
 
     def note(self, individuals: Sequence[Individuals], worlds: Sequence[World]) -> None:
         for cases, world in zip(individuals, worlds, strict=True):
             for name, mechanism in cases.equations.items():
-                if not (isinstance(mechanism, ArrayMechanism) and mechanism.kind.spatial_axes):
+                if not mechanism.kind.spatial_axes:
                     continue
                 is_edited = world.is_recomputed[name] & cases.factual.usable(name)
-                for parent, achieved in mechanism.achieved_edits().items():
+                for parent, verdict in verdicts_of(mechanism).items():
                     is_changed = world.values[parent] != cases.factual.values[parent]
-                    if achieved.is_weak and (is_edited & is_changed).any():
-                        self._found.setdefault((parent, name), achieved)
+                    if verdict.doubt and (is_edited & is_changed).any():
+                        self._found.setdefault((parent, name), verdict.doubt)
 
     def warn(self) -> None:
-        for (parent, name), achieved in self._found.items():
-            if math.isnan(achieved.share):
-                message = (
-                    f"{parent!r} barely acts on {name!r}: on held-out cases, changing it made "
-                    f"{achieved.movement:.1%} of the difference between two cases. Either it has "
-                    "no visible effect, or the fit missed it and needs more time or rows."
-                )
-            else:
-                message = (
-                    f"{parent!r} barely acts on {name!r}: on held-out cases, its edits achieved "
-                    f"{achieved.share:.0%} of the real change. Fit for longer, or on more rows."
-                )
+        for (parent, name), doubt in self._found.items():
+            message = (
+                f"Do not trust what {parent!r} does to {name!r} here: {doubt}. Unless it has no "
+                "visible effect, fit for longer or on more rows."
+            )
             warn(WeakEditWarning(message, [parent, name]))

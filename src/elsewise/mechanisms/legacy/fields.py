@@ -1,4 +1,4 @@
-"""Networks from the parents to a whole image: its mean, and its gain."""
+"""The mean image and the gain of version 2 of the image mechanisms."""
 
 import math
 
@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from elsewise.networks.encoders import perceptron, zeroed
-from elsewise.networks.grids import averaged, coarser, enlarged
-from elsewise.stats.least_squares import least_squares, with_intercept
+from elsewise.networks.grids import coarser, enlarged
+from elsewise.stats.least_squares import with_intercept
 
 _MAX_MEAN_VALUES, _MAX_HEAD_WEIGHTS = 2**14, 2**21
 _FREQUENCIES = (1.0, 2.0, 4.0, 8.0, 16.0)
@@ -58,13 +58,7 @@ class DensePixels(nn.Module):
         inputs = 1 + features * (1 + 2 * len(_FREQUENCIES))
         self.body = nn.Sequential(perceptron(inputs, min(width, _MAX_HIDDEN), width), nn.SiLU())
         self.head = zeroed(nn.Linear(width, outputs))
-        self.plain_inputs = 1 + features
         self.register_buffer("detail", torch.zeros(()))
-
-    def allow_detail(self) -> None:
-        """Show it the sines, without changing what it has learned."""
-        next(self.body.parameters())[:, self.plain_inputs :] = 0
-        self.detail.fill_(1)
 
     def forward(self, features: Tensor) -> Tensor:
         frequencies = features.new_tensor(_FREQUENCIES)
@@ -79,11 +73,6 @@ class DensePixels(nn.Module):
 
 class GainField(nn.Module):
     """The log of the factor by which the parents scale an image: overall, and smoothly in space.
-
-    The gain g estimates √(E x⁴ / E x²), the size of the values where there are any. Unlike a mean,
-    that does not grow when something merely covers more of the image.
-
-    It starts as a power law in the positive parents, which a network alone would only come near.
 
     Attributes:
         zeros: What each feature would be if its parent were zero.
@@ -104,33 +93,6 @@ class GainField(nn.Module):
         self.register_buffer("centre", torch.zeros(1 + math.prod(self.cells)))
         self.register_buffer("zeros", -torch.ones(features))
         self.register_buffer("exponents", torch.zeros(features))
-
-    def start(self, images: Tensor, features: Tensor, zeros: Tensor) -> None:
-        power = images.square().mean(1).flatten(1)
-        is_lit, is_positive = power.any(1), features.amin(0) > zeros + 1e-3
-        log_size = (power.square().sum(1) / power.sum(1)).log()[is_lit, None] / 2
-        self.zeros = zeros.where(is_positive, self.zeros)
-        # The other features are there so that the powers do not stand in for them.
-        columns = [self._logs(features)[:, is_positive], features[:, ~is_positive]]
-        design = with_intercept(torch.cat(columns, 1))[is_lit].double()
-        if len(design) >= 10 * design.shape[1]:
-            weights = least_squares(design, log_size)[1 : 1 + int(is_positive.sum()), 0]
-            self.exponents[is_positive] = weights.float()
-
-    def loss(self, images: Tensor, features: Tensor) -> Tensor:
-        """The Gaussian loss x²/g² + 2 log g, with each value weighted by x². Black is zero."""
-        power = images.square().mean(1, keepdim=True)
-        second, fourth = (averaged(moment, self.cells).flatten(1) for moment in (power, power**2))
-        overall, local = self._outputs(features).tensor_split([1], 1)
-        total = 1e-3 * local.square()
-        for log_gain in (overall, overall.detach() + local):
-            total = total + fourth * (-2 * log_gain).exp() + 2 * second * log_gain
-        # Dark images count as much as bright ones.
-        return (total * (-2 * overall.detach()).exp()).mean(1)
-
-    def centre_on(self, features: Tensor) -> None:
-        """Make the gain one on average, so that standard images keep their scale."""
-        self.centre = self._outputs(features).mean(0)
 
     def chosen(self, features: Tensor) -> Tensor:
         """Of shape (n, 1, *sides), or (n, 1, 1, ...) where it does not vary in space."""
@@ -174,22 +136,17 @@ class MovingPattern(nn.Module):
         self.second = nn.Linear(_PATTERN_WIDTH, _PATTERN_WIDTH)
         self.head = zeroed(nn.Linear(_PATTERN_WIDTH, 1 + self.channels))
 
-    def forward(
-        self, features: Tensor, behind: Tensor, pixels: Tensor | slice = slice(None)
-    ) -> Tensor:
-        """The pattern laid over `behind`, which is (n, C, pixels), at those `pixels`."""
+    def forward(self, features: Tensor, behind: Tensor) -> Tensor:
+        """The pattern laid over `behind`, which is (n, C, pixels)."""
         with torch.autocast(features.device.type, enabled=False):
             inputs = with_intercept(features)
             sizes = [_PATTERN_WIDTH] * 3 + [self.channels, _POINTS]
             shift, scale, later_shift, colour, zoom = self.steer(inputs)[:, None].split(sizes, 2)
             points = (inputs @ self.place).view(len(features), 1, _POINTS, -1)
-            offsets = (self.grid[pixels][:, None] - points) * (4 * zoom.clamp(-3, 3).exp())[
-                ..., None
-            ]
+            offsets = (self.grid[:, None] - points) * (4 * zoom.clamp(-3, 3).exp())[..., None]
             distances = (offsets.square().sum(3) + 1e-3).sqrt()
             hidden = self.first(torch.cat([offsets.flatten(2), distances], 2)).add_(shift).relu_()
             hidden = torch.addcmul(later_shift, self.second(hidden), 1 + scale).relu_()
             logit, shade = self.head(hidden).split([1, self.channels], 2)
-            # It starts as a soft blob around the first point, which draws that to its place.
             cover = (8 * logit + 1 - 1.5 * distances[..., :1]).clamp(min=-12).sigmoid()
             return behind.lerp((3 * colour + shade).mT, cover.mT)

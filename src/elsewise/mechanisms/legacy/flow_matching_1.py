@@ -11,7 +11,7 @@ from elsewise.data.kinds import Image, Kind
 from elsewise.data.rows import Parents
 from elsewise.mechanisms.image import flow_matching as current
 from elsewise.mechanisms.legacy.base import FirstArrayMechanism
-from elsewise.mechanisms.legacy.editor import Editor
+from elsewise.mechanisms.legacy.editor_1 import Editor
 from elsewise.mechanisms.legacy.landmarks import Landmarks
 from elsewise.mechanisms.registry import register
 from elsewise.networks.conditional import UNet, embedder, network_maker
