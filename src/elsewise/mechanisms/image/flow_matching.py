@@ -165,7 +165,7 @@ class FlowMatching(ArrayMechanism):
         flow = Stage(
             lambda batch: self.loss(batch, share_jittered if self.training else 0.0),
             modules,
-            training_steps(rows, 30),
+            training_steps(rows, 30) * (2 if self.code_size < self.size else 1),
             self.batch_size,
             learning_rate=3e-3,
             matrices=hidden_matrices(modules),

@@ -29,6 +29,8 @@ _REGRESSED_VALUES = 2**26
 # 0.3 of it by chance; they pool all pixels, where a field has numbers of its own for each.
 _MUST_EARN = {"shading": 1.0, "warp": 1.0, "pose": 0.4, "tone": 0.4, "gain": 0.15}
 _SORTS = {"shading": "shade", "warp": "move", "pose": "move", "tone": "tone", "gain": "tone"}
+# An F statistic of 8 between 8 parts is all but never chance.
+_PARTS, _LEAST_F = 8, 8.0
 _POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # The noise of a short run of gradient descent is about that of this many rows.
 _MOST_CASES = 1000
@@ -126,11 +128,7 @@ class SharedFit:
     def _shading_loss(self, rows: Rows) -> Tensor:
         outputs = self.edit.part("shading")(rows.parents["features"], self.typical)
         shading = self.edit.as_shading(outputs.float())
-        return (
-            functional.smooth_l1_loss(shading, rows.value, reduction="none", beta=0.2)
-            .flatten(1)
-            .mean(1)
-        )
+        return functional.smooth_l1_loss(shading, rows.value, reduction="none").flatten(1).mean(1)
 
     def _unshaded(self, rows: Rows) -> Tensor:
         """The standard form at the working size, but for its shading."""
@@ -215,8 +213,12 @@ class SharedFit:
                 forecasts, score = self._judge()
         self._find_template()
         moves = {"pose", "warp"} & set(self.edit.describe())
-        if moves and min(len(self.judged), *self.edit.sides) > 3:
-            self.edit.region.copy_(_structured(self._unshaded(self.judged)))
+        if moves and min(self.edit.sides) > 3 and len(self.judged) >= 2 * _PARTS:
+            aligned, look = self._unshaded(self.judged), self.edit.look(features)
+            is_inside = look.in_image(pixel_centres(aligned)).abs().amax(1) < 1
+            # Beyond the frame there are only copies of its border.
+            is_seen = is_inside.float().mean(0).view(self.edit.sides) > 0.6
+            self.edit.region.copy_(_structured(aligned, is_seen))
 
     def _finish_shading(self, held_out: Rows, budget: Budget) -> None:
         self.edit.centre_on(self.typical)
@@ -282,18 +284,19 @@ def _independent_cases(features: Tensor, rows: Rows) -> float:
     return len(rows) / max(1.0, ((totals**2).sum() / ((centred**2).sum() + 1e-12)).max())
 
 
-def _structured(aligned: Tensor) -> Tensor:
-    """Where two halves of the images agree on an edge in their mean or spread, and all within.
+def _structured(aligned: Tensor, is_seen: Tensor) -> Tensor:
+    """Where all parts of the images agree on an edge in their mean or spread, and all within.
 
     Anywhere else the images look the same whether or not they move, so nothing says that they do.
     """
     axes = list(range(2, aligned.ndim))
-    first, second = (
-        torch.cat(torch.gradient(torch.cat([half.mean(0), half.std(0)])[None], dim=axes), 1)
-        for half in (aligned[::2], aligned[1::2])
+    moments = torch.stack(
+        [torch.cat([part.mean(0), part.std(0)]) for part in aligned.tensor_split(_PARTS)]
     )
-    agreed, total = (
-        blurred(part.sum(1, keepdim=True), 2) for part in (2 * first * second, first**2 + second**2)
+    slopes = torch.cat(torch.gradient(moments, dim=axes), 1)
+    agreed, chance = (
+        blurred(part.sum(0)[None, None], 2)
+        for part in (slopes.mean(0).square(), slopes.var(0) / len(slopes))
     )
-    region = ndimage.binary_fill_holes((agreed > 0.7 * total)[0, 0].cpu().numpy())
+    region = ndimage.binary_fill_holes(((agreed > _LEAST_F * chance)[0, 0] & is_seen).cpu().numpy())
     return (2 * blurred(torch.tensor(region).float()[None, None])).clamp(max=1)
