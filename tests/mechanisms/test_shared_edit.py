@@ -106,7 +106,7 @@ def test_a_parent_that_does_nothing_edits_nothing_and_is_warned_of():
 
 def textures(count, side, seed=0):
     smooth = ndimage.gaussian_filter(
-        np.random.default_rng(seed).normal(size=(count, side, side)), (0, 1.5, 1.5)
+        np.random.default_rng(seed).normal(size=(count, side, side)), (0, 1.5, 1.5), mode="wrap"
     )
     return smooth / smooth.std()
 
