@@ -83,9 +83,11 @@ def noise_direction(y: np.ndarray, was_set: np.ndarray) -> tuple[np.ndarray, boo
     size, unset, rows = y.shape[1], y[~was_set], y[was_set]
     if min(len(unset), len(rows)) < size + 3:
         return np.ones(size), False
-    root = np.linalg.qr((unset - unset.mean(0)) / len(unset) ** 0.5, mode="r")
-    root += 1e-9 * np.abs(root).max() * np.eye(size)
-    white = np.linalg.solve(root.T, (rows - unset.mean(0)).T).T
+    centre = unset.mean(0)
+    unset -= centre
+    scatter = unset.T @ unset / len(unset)
+    root = linalg.cholesky(scatter + 1e-13 * np.trace(scatter) * np.eye(size))
+    white = np.linalg.solve(root.T, (rows - centre).T).T
     shift, covariance = white.mean(0), np.atleast_2d(np.cov(white.T))
     variances, directions = np.linalg.eigh(covariance)
     # Twice the log likelihood that each change gains in a row, beyond what chance gives.

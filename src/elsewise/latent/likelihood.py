@@ -18,7 +18,6 @@ from scipy import linalg, optimize
 
 from elsewise.latent.closed_form import noise_direction
 from elsewise.latent.moments import centred_by_condition, distinct_rows, without_error
-from elsewise.stats.moments import centred
 
 # Squared standard errors. A slope within them is left out of a variable's blend.
 _CLEAR_SLOPE = 9.0
@@ -67,23 +66,7 @@ class Equations:
             y, was_set = y[kept], was_set[kept]
         was_set = was_set & is_usable
         targets, conditions, counts = distinct_rows(was_set)
-        white = np.linalg.qr(y - y.mean(0))[0] * len(y) ** 0.5
-        distances = ((white - centred(white, conditions)) ** 2).mean(1) * counts[conditions]
-        weights = (distances / 5).clip(1, _MEANS_WEIGHT)
-
-        def covariance(rows: np.ndarray, between: float = 0.0) -> np.ndarray:
-            rows = rows if rows.sum() > size + 2 else np.ones_like(rows)
-            left, degrees = centred_by_condition(y[rows], conditions[rows])
-            means = y[rows] - y[rows].mean(0) - left
-            scatter = without_error(left.T @ left / degrees, noise)
-            scatter += between * (means.T * weights[rows]) @ means / len(means)
-            return scatter + 1e-12 * np.trace(scatter) * np.eye(size)
-
-        # An equation keeps its mean wherever it is left alone, but each experiment has its own.
-        unset = np.stack([covariance(~rows, between=1) for rows in was_set.T])
-        in_set = np.stack([covariance(rows) for rows in was_set.T])
-        untouched = ~was_set.any(1)
-        usual = covariance(untouched if untouched.sum() > 10 * size else np.ones(len(y), bool))
+        unset, in_set, usual = _covariances(y, noise, targets, conditions, counts)
         starts = _starts(y, was_set, pinned, free)
         fits = [_maximise(start, pinned, unset, in_set, targets, counts, free) for start in starts]
         _, noises, dense = min(fits, key=lambda fit: fit[0])
@@ -145,6 +128,42 @@ class Equations:
             tied += rows.mean() * (squares / np.outer(variances, variances) - by_chance).clip(0)
         np.fill_diagonal(tied, 0)
         return moved.sum(0) + moved.sum(1) + tied.sum(1)
+
+
+def _covariances(
+    y: np.ndarray,
+    noise: np.ndarray,
+    targets: np.ndarray,
+    conditions: np.ndarray,
+    counts: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each Uⱼ, each Sⱼ, and the covariance where nothing is set, all without the sensor noise.
+
+    An equation keeps its mean wherever it is left alone, but each experiment has its own.
+    """
+    size, y = y.shape[1], y - y.mean(0)
+    left, degrees = centred_by_condition(y, conditions)
+    means, total = (y - left)[np.unique(conditions, return_index=True)[1]], left.T @ left
+    distances = (means @ np.linalg.pinv(y.T @ y / len(y), hermitian=True) * means).mean(1)
+    weights = counts * (counts * distances / 5).clip(1, _MEANS_WEIGHT)
+
+    def covariance(among: np.ndarray, between: bool = False) -> np.ndarray:
+        among = among | (counts @ among <= size + 2)
+        rows = counts @ among
+        # Whichever are fewer, these rows or the others, give the scatter.
+        fewer = left[(among if rows < len(y) / 2 else ~among)[conditions]]
+        scatter = fewer.T @ fewer if rows < len(y) / 2 else total - fewer.T @ fewer
+        scatter = without_error(scatter / (rows * degrees / len(y)), noise)
+        apart = means[among] - counts[among] @ means[among] / rows
+        scatter += between * (apart.T * weights[among]) @ apart / rows
+        return scatter + 1e-12 * np.trace(scatter) * np.eye(size)
+
+    untouched = ~targets.any(1)
+    return (
+        np.stack([covariance(~own, between=True) for own in targets.T]),
+        np.stack([covariance(own) for own in targets.T]),
+        covariance(untouched | (counts @ untouched <= 10 * size)),
+    )
 
 
 def _variances(directions: np.ndarray, covariances: np.ndarray) -> np.ndarray:
