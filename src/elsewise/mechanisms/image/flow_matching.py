@@ -317,7 +317,7 @@ class FlowMatching(ArrayMechanism):
             return (draws * self.effects.region).flatten(1).mean(1)
 
         right, wrong = losses(seen), losses(self.features(trial.parents, len(rows)))
-        return clearly_lower((1 + _IDLE_RISE) * right, wrong, standard_errors=1.0)
+        return clearly_lower((1 + _IDLE_RISE) * right, wrong)
 
     def _choose_editor(self, held_out: Rows, budget: Budget) -> None:
         """It is far quicker, so it answers for a parent unless it does clearly worse."""

@@ -11,19 +11,20 @@ _STRENGTHS = (1.0, 1.6, 2.5, 4.0)
 _PRICE_OF_FLOW, _PRICE_OF_GUIDANCE = 0.02, 0.08
 
 
-def _price(strength: float) -> float:
-    return _PRICE_OF_FLOW + _PRICE_OF_GUIDANCE * (strength - 1) if strength else 0.0
-
-
 def best_strength(trial: Trial, tried: Callable[[float], Outcome], is_needed: bool) -> float:
     """Zero leaves the parent to the shared edit, one is the flow's own edit, and more is guided."""
 
+    def price(strength: float) -> float:
+        # The fewer the rows, the more a miss falls by chance.
+        least = _PRICE_OF_FLOW + 1.5 / len(trial.rows)
+        return least + _PRICE_OF_GUIDANCE * (strength - 1) if strength else 0.0
+
     def cost(strength: float, outcome: Outcome) -> float:
-        return trial.miss(outcome) + _price(strength)
+        return trial.miss(outcome) + price(strength)
 
     costs, last = {0.0: math.inf if is_needed else cost(0.0, tried(0.0))}, None
     for strength in _STRENGTHS:
-        if min(costs.values()) < _price(strength):
+        if min(costs.values()) < price(strength):
             break
         outcome = tried(strength)
         costs[strength] = cost(strength, outcome)

@@ -112,7 +112,7 @@ class SharedEdit(nn.Module):
         self.parts = nn.ModuleDict(
             {
                 "gain": Part(features, channels, 1.0),
-                "tone": Part(features, channels * (_KNOTS + channels), 0.3),
+                "tone": Part(features, channels * (_KNOTS + channels), 0.6),
                 "pose": Part(features, self.axes * (self.axes + 1), 0.2),
                 "warp": Part(features, self.axes * math.prod(self.warp_cells), 0.015),
                 "shading": Part(features, fine + broad, 0.5, width, (1, 2, 4, 8, 16)),
@@ -162,10 +162,10 @@ class SharedEdit(nn.Module):
         if "gain" in own:
             slopes = slopes + own["gain"][..., None]
         rises = self.knots.diff() * slopes.clamp(-MAX_LOG_GAIN, MAX_LOG_GAIN).exp()
-        curves = torch.cat([self.knots[:, :1] + shift, rises], 2).cumsum(2)
+        curves = torch.cat([self.knots[:, :1] + shift / 2, rises], 2).cumsum(2)
         look = Look(self.knots, self.black, curves)
         if channels > 1 and "tone" in own:
-            look.colour = plus_identity(colour / 6)
+            look.colour = plus_identity(colour / 3)
         if "pose" in own:
             look.pose = own["pose"].view(count, axes, axes + 1)
         if "warp" in own:

@@ -31,6 +31,7 @@ _MUST_EARN = {"shading": 1.0, "warp": 1.0, "pose": 0.4, "tone": 0.4, "gain": 0.1
 _SORTS = {"shading": "shade", "warp": "move", "pose": "move", "tone": "tone", "gain": "tone"}
 # An F statistic of 8 between 8 parts is all but never chance.
 _PARTS, _LEAST_F = 8, 8.0
+_TONE_PRICE = 0.04
 _POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # The noise of a short run of gradient descent is about that of this many rows.
 _MOST_CASES = 1000
@@ -65,22 +66,22 @@ class SharedFit:
                 partial(self._loss, is_competing=False, only=["gain"]),
                 steps=training_steps(rows, 8),
                 learning_rate=1e-2,
-                share=0.03,
+                share=0.04,
                 name="gain",
             ),
             stage(
                 partial(self._loss, is_competing=True),
                 steps=training_steps(rows, 20),
                 learning_rate=3e-3,
-                share=0.15,
+                share=0.18,
                 conclude=self._prune,
                 name="shared edit",
             ),
             stage(
                 partial(self._loss, is_competing=False),
                 steps=training_steps(rows, 15),
-                learning_rate=2e-3,
-                share=0.12,
+                learning_rate=4e-3,
+                share=0.3,
                 conclude=self._prune,
                 name="shared edit, pruned",
                 only_if=lambda: bool(self.edit.describe()),
@@ -142,6 +143,10 @@ class SharedFit:
         self.edit.centre_on(self.typical)
         self.edit.template.copy_(self._unshaded(self.judged).mean(0))
 
+    def _price(self, part: str) -> float:
+        """A tone has few numbers and pools all pixels, so it is worth having from a few cases."""
+        return min(self.price, _TONE_PRICE) if _SORTS[part] == "tone" else self.price
+
     def _plain(self, rows: Rows) -> Tensor:
         return self.features.of(rows).clamp(-30, 30).float()
 
@@ -150,8 +155,10 @@ class SharedFit:
         with torch.autocast(rows.device.type, enabled=False):
             forecasts, real, (moved, shaded, toned) = self._forecasts(rows, rows.generator, only)
             # Of two ways to make the same distribution, the one that changes cases less wins.
-            change = shaded / 2 + (moved + is_competing * (moved + 2 * toned)) / 8
-            return _score(forecasts, real) + self.price * change
+            cost = self._price("shading") * shaded / 2 + self._price("warp") * moved / 8
+            if is_competing:
+                cost = cost + self._price("warp") * moved / 8 + self._price("tone") * toned / 4
+            return _score(forecasts, real) + cost
 
     def _forecasts(
         self, rows: Rows, generator: Generator | None, only: list[str] | None = None
@@ -202,7 +209,10 @@ class SharedFit:
                     continue
                 part.ignore(columns, features)
                 without, worse = self._judge()
-                gain, cost = float(worse - score), self.price * (without - forecasts).abs().mean()
+                gain, cost = (
+                    float(worse - score),
+                    self._price(name) * (without - forecasts).abs().mean(),
+                )
                 if gain > _MUST_EARN[name] * cost:
                     part.uses, earned[name] = used, (gain, float(gain / cost))
                 else:
