@@ -38,5 +38,5 @@ nav:
       - explorer.md
       - devices.md
       - other-tools.md
-  - Background: [assumptions.md, benchmarks.md, sources.md]
+  - Background: [assumptions.md, benchmarks.md, random-problems.md, sources.md]
   - Reference: [interface.md, reference.md, file-format.md, architecture.md]

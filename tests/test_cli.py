@@ -160,7 +160,7 @@ def test_discover_latent_then_whatif(run, tmp_path, form):
 
 def test_the_latent_demo_writes_its_page(run, tmp_path):
     assert run("demo", "latent", "--out", "out", "--rows", 400, "--time-limit", 6)[0] == 0
-    assert "The hidden variables" in (tmp_path / "out" / "latent.html").read_text()
+    assert "The latent variables" in (tmp_path / "out" / "latent.html").read_text()
     assert ew.load("out/latent.safetensors").encode(np.load("out/latent.npz")["image"]).shape == (
         400,
         4,

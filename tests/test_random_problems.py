@@ -185,6 +185,13 @@ def test_a_slice_of_hidden_causes(way):
     assert worst < 3 and figures["identify right"] == 1
 
 
+def test_hidden_causes_among_mixed_kinds_are_fitted():
+    figures = random_problems.summary(
+        hidden_causes, [random_problems.attempt(hidden_causes, 6, [], None)]
+    )
+    assert figures["crashed"] == 0 and figures["identify right"] == 1
+
+
 def test_a_slice_of_discovery():
     figures, _ = answered(discovery, 4, ["clean", "linear", "few variables", "usual rows"])
     assert figures["of them true"] > 0.93 and figures["SHD"] < figures["SHD of empty"] / 2

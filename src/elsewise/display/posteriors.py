@@ -48,4 +48,4 @@ def latent_variables_html(mixing: str, variables: pd.DataFrame) -> str:
         "its reading."
     )
     table = variables.reset_index(names="variable")
-    return fragment_html([Section("The hidden variables", text, table=table)])
+    return fragment_html([Section("The latent variables", text, table=table)])

@@ -18,7 +18,7 @@ RED = "#b42318"
 _WIDE_FONTS = re.compile("Sans CJK|Hiragino Sans|Yu Gothic|PingFang|YaHei|Malgun|IPA.*Gothic")
 
 
-class Picture(Figure):
+class InlineFigure(Figure):
     """A figure that shows in a notebook without pyplot."""
 
     def draw(self, renderer: Any) -> None:
@@ -51,7 +51,7 @@ def display_width(text: str) -> int:
 
 def panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure, Any]:
     """A figure, and its axes as a 2-D array. The sizes are inches for each panel."""
-    figure = Picture(figsize=(width * columns, height * rows), layout="constrained")
+    figure = InlineFigure(figsize=(width * columns, height * rows), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)

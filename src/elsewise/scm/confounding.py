@@ -153,7 +153,9 @@ class Confounding:
                 # A spread is no straight line in λ, and has little part in effects.
                 if "scale" not in key:
                     slope = (ends[0][key] - ends[1][key]) / (2 * step[place])
-                    variants[key] = variants[key] + torch.tensordot(change, slope, 0).float()
+                    variants[key] = (
+                        variants[key] + torch.tensordot(change, slope.double(), 0).float()
+                    )
         self.variants[name] = variants
         return assessment._replace(variants=variants)
 

@@ -237,7 +237,7 @@ class CausalModel:
             name: The variable.
 
         Returns:
-            False for an unknown name, and for a hidden variable that was not identified.
+            False for an unknown name, and for a latent variable that was not identified.
 
         >>> model.can_set("dose"), model.can_set("height")
         (True, False)

@@ -22,7 +22,7 @@ _VALUES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
-class Flow:
+class ScalarFlow:
     """noise = spline((link(value) − mean(x)) / spread(x)). A fit changes its parts in place.
 
     Attributes:

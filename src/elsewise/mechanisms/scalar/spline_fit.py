@@ -1,4 +1,4 @@
-"""How a `Flow` is fitted: robustly for its shapes, and then by least squares for its mean."""
+"""How a `ScalarFlow` is fitted: robustly for its shapes, and then by least squares for its mean."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ from elsewise.data.rows import Rows
 from elsewise.diagnostics import DataWarning, TimeLimitWarning, warn
 from elsewise.errors import listing
 from elsewise.mechanisms.scalar.calibration import Calibration
-from elsewise.mechanisms.scalar.flow import Flow
+from elsewise.mechanisms.scalar.flow import ScalarFlow
 from elsewise.mechanisms.scalar.link_choice import censored_ends, choose_link
 from elsewise.mechanisms.scalar.location_scale import Targets, Tick
 from elsewise.mechanisms.scalar.mean import Blend, WeightedProblem
@@ -40,7 +40,7 @@ class SplineFit:
         has_array_parents: If so, a network will add to the mean, and only its start is fitted.
     """
 
-    flow: Flow
+    flow: ScalarFlow
     name: str
     rows: Rows
     x: Tensor

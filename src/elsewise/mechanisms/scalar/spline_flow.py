@@ -10,7 +10,7 @@ from elsewise.data.rows import Parents, Rows
 from elsewise.errors import InputError
 from elsewise.mechanisms.registry import register
 from elsewise.mechanisms.scalar.corrected import MAX_ROWS_AT_ONCE, CorrectedMechanism
-from elsewise.mechanisms.scalar.flow import Flow, Shape
+from elsewise.mechanisms.scalar.flow import ScalarFlow, Shape
 from elsewise.mechanisms.scalar.location_scale import LocationScale
 from elsewise.mechanisms.scalar.mean import Mean
 from elsewise.mechanisms.scalar.spline_fit import SplineFit
@@ -68,9 +68,9 @@ class SplineFlow(CorrectedMechanism):
         self.register_buffer("gain", torch.zeros(1 + inputs, dtype=torch.float64))
 
     @property
-    def _flow(self) -> Flow:
+    def _flow(self) -> ScalarFlow:
         maps = self.link, self.location_scale, self.mean, self.spline
-        return Flow(self.kind, *maps, self.moments, self.censored, self.gain)
+        return ScalarFlow(self.kind, *maps, self.moments, self.censored, self.gain)
 
     @property
     def form(self) -> str:
