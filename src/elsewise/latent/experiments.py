@@ -129,7 +129,9 @@ class Experiments:
     def fingerprint(self) -> str:
         """Of all that the encoder learns from."""
         arrays = (self.sensors, self.was_set, self.labels)
-        return " ".join(hashlib.sha256(np.ascontiguousarray(own)).hexdigest() for own in arrays)
+        return " ".join(
+            hashlib.sha256(np.ascontiguousarray(own).data).hexdigest() for own in arrays
+        )
 
     def merged(self, groups: list[list[int]]) -> "Experiments":
         """With one variable for each group, which is set wherever one of the group is."""

@@ -6,6 +6,8 @@ values and anchors are to be met, the noises are to be uncorrelated with unit va
 decoder is to rebuild x. The network starts as the line that the closed form gives.
 """
 
+from typing import cast
+
 import numpy as np
 import pandas as pd
 import torch
@@ -88,8 +90,8 @@ def network_projection(
     outputs = np.split(side_by_side(inputs), len(networks), 1)
     # Each start has its own signs and scales, and its own axes for variables without a target.
     maps = [least_squares(own - own.mean(0), outputs[0]) for own in outputs]
-    maps = np.where(has_labels, np.eye(latents), maps)
-    averaged = side_by_side.followed_by(np.vstack(maps * weights[:, None, None]))
+    aligned = np.where(has_labels, np.eye(latents), maps)
+    averaged = side_by_side.followed_by(np.vstack(aligned * weights[:, None, None]))
     y, noise = np.hstack(outputs) @ averaged.matrix, np.zeros((latents, latents))
     if components is not None:
         noise = np.cov((averaged(test.value.numpy() + jitter.numpy()) - y[held_out]).T)
@@ -179,11 +181,11 @@ class _Model(nn.Module):
             self.means: (effects.coef_ * line).sum(0),
         }
         for parameter, value in starts.items():
-            parameter.copy_(torch.tensor(value))
+            cast(Tensor, parameter).copy_(torch.tensor(value))
 
     def stage(self, rows: int, budget: Budget) -> Stage:
         ends = [self.encoder.shortcut, self.encoder.head[-1]]
-        steps, size, rate = training_steps(rows, 25), 64, 2e-3
+        steps, size, rate = float(training_steps(rows, 25)), 64, 2e-3
         if self.rebuilding:
             ends += [self.line_back, self.decoder[-1]]
             steps = np.clip(rows / 5, *_STEPS) * max(1, len(self.means) / 6) ** 0.5

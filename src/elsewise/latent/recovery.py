@@ -90,11 +90,11 @@ def unmixed(projection: Projection, experiments: Experiments) -> Recovery:
         found, further, is_blunt = _by_likelihood(projection, experiments, found, is_free)
         obstacles |= further
     unmixing, offset, covariances, misfit = (
-        np.array([vars(found[node])[part.name] for node in nodes]) for part in fields(Direction)
+        np.array([vars(found[node])[part.name] for node in shown]) for part in fields(Direction)
     )
     z, is_noise = y @ unmixing.T, np.isin(nodes, list(obstacles))
     variances, sizes = z.var(0), z.var(0)
-    for node in np.flatnonzero(is_free):
+    for node in np.flatnonzero(is_free).tolist():
         # A target is a small part of a large screen, so its own rows count as much as the rest.
         rows = experiments.was_set[:, node]
         own, rest = z[rows, node], z[~rows, node]
