@@ -27,7 +27,7 @@ _LEAST_ENERGY = 1e-5
 
 @dataclass
 class Appearance:
-    """For each channel: the mean, and the log energy in each octave of spatial frequency.
+    """For each channel: the mean, the log energy in each octave of frequency, and the skewness.
 
     Attributes:
         scaling: The centre and the spread of the parents' columns.
@@ -54,11 +54,15 @@ class Appearance:
         x = _powers(x, scaling, powers)
         x -= x.mean(0)
         parts = sample.batches(max(1, _VALUES_AT_ONCE // kind.size))
-        y = np.concatenate([_measures(_spectra(part.value.numpy(), kind)) for part in parts])
+        planes = (_planes(part.value.numpy(), kind) for part in parts)
+        y, skews = map(
+            np.concatenate,
+            zip(*((_measures(_spectra(one)), _moment(one, 3)) for one in planes), strict=True),
+        )
         floor = _LEAST_ENERGY * y[..., 1:].sum(-1).mean() + 1e-30
         y[..., 1:] = np.log(y[..., 1:] + floor)
         inverse = torch.linalg.pinv(x.T @ x, rtol=1e-9, hermitian=True)
-        slopes = inverse @ x.T @ torch.tensor(y).double().flatten(1)
+        slopes = inverse @ x.T @ torch.tensor(np.dstack([y, skews])).flatten(1)
         return cls(scaling, slopes, inverse * len(sample) / len(rows), torch.tensor([floor]))
 
     def step(self, kinds: Mapping[str, Kind], old: Parents, new: Parents) -> np.ndarray:
@@ -71,9 +75,11 @@ class Appearance:
         self, observed: np.ndarray, edited: np.ndarray, step: np.ndarray, kind: Kind
     ) -> np.ndarray:
         """`edited`, with the measures that `observed` should have after this `step`."""
-        spectra, floor = _spectra(edited, kind), float(self.floor)
-        before, found = _measures(_spectra(observed, kind)), _measures(spectra)
-        change = (step @ self.slopes.numpy()).reshape(before.shape)
+        observed, planes = _planes(observed, kind), _planes(edited, kind)
+        change = (step @ self.slopes.numpy()).reshape(*planes.shape[:2], -1)
+        change, skews = change[..., :-1], _moment(observed, 3) + change[..., -1]
+        spectra, floor = _spectra(_skewed(planes, skews)), float(self.floor)
+        before, found = _measures(_spectra(observed)), _measures(spectra)
         # Far from the training rows, powers of the parents run away.
         gains = (before + floor)[..., 1:] * np.exp(change[..., 1:].clip(-5, 5))
         gains = np.sqrt(gains / (found + floor)[..., 1:])
@@ -94,10 +100,32 @@ def _powers(columns: Tensor, scaling: Tensor, count: int) -> Tensor:
     return torch.cat([standard**power for power in range(1, count + 1)], 1)
 
 
-def _spectra(images: np.ndarray, kind: Kind) -> np.ndarray:
+def _planes(images: np.ndarray, kind: Kind) -> np.ndarray:
     """Of shape (n, channels, *sides)."""
     planes = images.reshape(len(images), *kind.shape[: kind.spatial_axes], -1).astype(np.float32)
-    return fft.dctn(np.moveaxis(planes, -1, 1), axes=range(2, planes.ndim), norm="ortho")
+    return np.moveaxis(planes, -1, 1)
+
+
+def _spectra(planes: np.ndarray) -> np.ndarray:
+    return fft.dctn(planes, axes=range(2, planes.ndim), norm="ortho")
+
+
+def _standardised(planes: np.ndarray) -> np.ndarray:
+    flat = planes.reshape(*planes.shape[:2], -1)
+    return (flat - flat.mean(2, keepdims=True)) / (flat.std(2, keepdims=True) + 1e-30)
+
+
+def _moment(planes: np.ndarray, power: int) -> np.ndarray:
+    return (_standardised(planes) ** power).mean(2)
+
+
+def _skewed(planes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Bent by a parabola: one Newton step towards the `wanted` skewness."""
+    z, skew = _standardised(planes), _moment(planes, 3)
+    bend = (wanted - skew) / (3 * np.maximum(_moment(planes, 4) - skew**2 - 1, 0.5))
+    parabola = bend.clip(-0.3, 0.3)[..., None] * (z**2 - skew[..., None] * z - 1)
+    spread = planes.std(tuple(range(2, planes.ndim)), keepdims=True)
+    return (planes + spread * parabola.reshape(planes.shape)).astype(np.float32)
 
 
 def _octaves(sides: tuple[int, ...]) -> np.ndarray:
