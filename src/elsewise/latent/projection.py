@@ -99,6 +99,10 @@ def calibrated(projection: Projection, experiments: Experiments, unseen: np.ndar
             errors[node] = np.var(gain[node] * readings - labels)
     y, noise = projection.y * gain + offset, projection.noise * np.outer(gain, gain)
     for node, error in errors.items():
+        if projection.replicas is not None and error < noise[node, node]:
+            # A network's noise is a guess, and cannot exceed the whole error that labels show.
+            shrink = np.where(np.arange(size) == node, (error / noise[node, node]) ** 0.5, 1)
+            noise = noise * np.outer(shrink, shrink)
         errors[node] = max(0, min(error, y[:, node].var()) - noise[node, node])
     return replace(
         projection,
