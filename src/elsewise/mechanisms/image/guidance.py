@@ -6,9 +6,9 @@ from collections.abc import Callable
 from elsewise.mechanisms.image.judge import Outcome, Trial
 
 _STRENGTHS = (1.0, 1.6, 2.5, 4.0)
-# What the flow, and each unit of guidance, must take off the squared miss. Both cost a case some of
-# its own detail, which the miss does not count.
-_PRICE_OF_FLOW, _PRICE_OF_GUIDANCE = 0.02, 0.08
+# What the flow, any guidance and each unit of it must take off the squared miss. All cost a case
+# some of its own detail, which the miss does not count.
+_PRICE_OF_FLOW, _PRICE_OF_ANY_GUIDANCE, _PRICE_OF_GUIDANCE = 0.02, 0.03, 0.08
 
 
 def best_strength(trial: Trial, tried: Callable[[float], Outcome], is_needed: bool) -> float:
@@ -17,7 +17,8 @@ def best_strength(trial: Trial, tried: Callable[[float], Outcome], is_needed: bo
     def price(strength: float) -> float:
         # The fewer the rows, the more a miss falls by chance.
         least = _PRICE_OF_FLOW + 1.5 / len(trial.rows)
-        return least + _PRICE_OF_GUIDANCE * (strength - 1) if strength else 0.0
+        guided = _PRICE_OF_ANY_GUIDANCE * (strength > 1) + _PRICE_OF_GUIDANCE * (strength - 1)
+        return least + guided if strength else 0.0
 
     def cost(strength: float, outcome: Outcome) -> float:
         return trial.miss(outcome) + price(strength)
