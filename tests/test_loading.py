@@ -68,7 +68,7 @@ def test_damaged_and_newer_files_are_refused(mixed_model, tmp_path):
 def test_a_flipped_bit_is_refused_wherever_it_falls(mixed_model, tmp_path):
     mixed_model.save(path := tmp_path / "model")
     whole, rng = path.read_bytes(), np.random.default_rng(0)
-    version = whole.index(b'format\\": 2') + len(b'format\\": ')
+    version = whole.index(b'format\\": %d' % FORMAT_VERSION) + len(b'format\\": ')
     for position, bit in [
         (version, 1),
         *zip(rng.integers(len(whole), size=200), rng.integers(8, size=200), strict=True),

@@ -1,6 +1,6 @@
-"""Write example files and their answers, for a new format or a new version of some mechanisms.
+"""Write example files of the current format, and their answers. Run once for each new format.
 
-python tests/saved/write_examples.py format-3 [NAME ...]
+python tests/saved/write_examples.py
 """
 
 import json
@@ -8,6 +8,7 @@ import lzma
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -17,6 +18,7 @@ from saved_examples import answers, batches, blobs, every_kind, swellings  # noq
 from user_mechanisms import Slope  # noqa: E402
 
 import elsewise as ew  # noqa: E402
+from elsewise.io.model_file import FORMAT_VERSION  # noqa: E402
 
 
 def repeat_weights(module):
@@ -41,8 +43,9 @@ def distilled_model():
 
 
 def deformed_model():
-    scm = ew.SCM("dose -> image").fit(swellings(), steps=30)
-    assert scm.mechanisms["image"].form.startswith("deformation")
+    with mock.patch("elsewise.mechanisms.image.deformation._are_warped_copies", lambda _: True):
+        scm = ew.SCM("dose -> image").fit(swellings(), steps=30)
+    scm.mechanisms["image"].strengths.zero_()
     repeat_weights(scm.mechanisms["image"])
     return scm
 
@@ -52,7 +55,7 @@ def latent_images():
     latent = ew.discover_latent(
         blobs()["image"], intervened=values.notna(), values=values, mixing="neural", time_limit=15
     )
-    repeat_weights(latent._latent.encoder.network)
+    repeat_weights(torch.nn.ModuleList(latent._latent.encoder.networks))
     repeat_weights(latent.model.mechanisms["image"])
     return latent
 
@@ -68,7 +71,7 @@ def examples():
     latent = ew.discover_latent(
         data["vector"], intervened=values.notna(), values=values, mixing="neural"
     )
-    repeat_weights(latent._latent.encoder.network)
+    repeat_weights(torch.nn.ModuleList(latent._latent.encoder.networks))
     for module in (*scm.mechanisms.values(), latent.model.mechanisms["x"]):
         repeat_weights(module)
     posterior = ew.discover(table)
@@ -88,12 +91,10 @@ def examples():
 
 
 if __name__ == "__main__":
-    folder, expected = Path(__file__).parent / sys.argv[1], {}
+    folder, expected = Path(__file__).parent / f"format-{FORMAT_VERSION}", {}
     folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         for name, fitted in examples().items():
-            if sys.argv[2:] and name not in sys.argv[2:]:
-                continue
             fitted.save(path := Path(scratch) / name)
             (folder / f"{name}.safetensors.xz").write_bytes(lzma.compress(path.read_bytes()))
             expected[name] = answers(name, fitted).round(5).tolist()

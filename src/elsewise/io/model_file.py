@@ -13,7 +13,7 @@ import safetensors.numpy
 from elsewise.errors import InputError
 from elsewise.io.files import write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass
