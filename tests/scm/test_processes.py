@@ -15,6 +15,7 @@ import elsewise as ew
 
 PROGRAM, STEPS = Path(__file__).with_name("fit_program.py"), 24
 FIT = ["fit", "bars.npz", "--graph", "height -> image", "--steps", str(STEPS), "--out", "model"]
+TORCHRUN = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
 
 
 def fit_in(folder, *launcher, **environment):
@@ -57,11 +58,42 @@ def test_a_fit_resumed_after_a_kill_and_ctrl_c_equals_an_uninterrupted_one(unint
 
 
 def test_two_processes_end_with_the_same_weights_and_one_file(uninterrupted, tmp_path):
-    torchrun = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
-    code, (first, second) = fit_in(tmp_path, *torchrun.split())
+    code, (first, second) = fit_in(tmp_path, *TORCHRUN.split())
     assert code == 0 and first == second
     assert first[1] != uninterrupted[1], "the second process's rows had no effect"
     assert files_in(tmp_path) == {"model"} and ew.load(tmp_path / "model").sample(1)["image"].any()
+
+
+DISCOVER_TOGETHER = """
+import os
+import numpy as np, pytest
+import elsewise as ew
+from elsewise.latent import network
+from elsewise.simulate.latent import chain_problem
+from elsewise.training.loop import TrainingLoop
+
+network._STEPS, rank, chain = (20, 20), int(os.environ["RANK"]), chain_problem()
+x, batch, rows = np.tanh(chain.x / 5), TrainingLoop._batch, []
+TrainingLoop._batch = lambda self: rows.append(own := batch(self)) or own
+options = {"intervened": chain.intervened, "values": chain.values, "mixing": "neural"}
+with pytest.raises(ew.InputError, match="data, options or seed differ"):
+    ew.discover_latent(x + rank, **options)
+found = ew.discover_latent(x, **options)
+np.savez(str(rank), z=found.encode(x), edges=found.edge_probabilities(), rows=rows[0].positions)
+if rank == 0:
+    found.save("posterior")
+"""
+
+
+def test_two_processes_share_the_encoder_and_one_alone_can_save_the_posterior(tmp_path):
+    (tmp_path / "program.py").write_text(DISCOVER_TOGETHER)
+    command = [sys.executable, *TORCHRUN.split(), "program.py"]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
+    first, second = (np.load(tmp_path / f"{rank}.npz") for rank in range(2))
+    assert not np.array_equal(first["rows"], second["rows"]), "they drew the same batch"
+    assert np.array_equal(first["z"], second["z"])
+    for edges in (first["edges"], ew.load(tmp_path / "posterior").edge_probabilities()):
+        assert np.array_equal(edges, second["edges"])
 
 
 def test_the_checkpoint_of_another_fit_is_refused_and_kept(tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ from elsewise.scm.averaged import AveragedModel
 from elsewise.scm.fitting import FitOptions
 from elsewise.training.budget import Budget
 from elsewise.training.checkpoint import Checkpoint
-from elsewise.training.devices import Device, resolved_device, without_autocast
+from elsewise.training.devices import Device, without_autocast
 from elsewise.training.distributed import Workers
 from elsewise.training.trainer import Trainer
 
@@ -93,8 +93,7 @@ def discover_latent(
     [('z0', 'z1'), ('z1', 'z2')]
     """
     budget, generator = Budget.starting_now(time_limit), numpy_generator(seed)
-    # Alone even under torchrun: the other processes may never ask for the model.
-    workers = Workers(device=resolved_device(device))
+    workers = Workers.launched(device)
     check_known([mixing], ("auto", "linear", "neural"), "the mixings")
     check_known([score], SCORES, "the scores")
     check_known([interventions], INTERVENTIONS, "the interventions")
@@ -120,8 +119,14 @@ def discover_latent(
             recovery, structure = _by_decoder_bcd(experiments, method, seed)
             z = recovery.encoder(experiments.x)
         else:
-            identity = f"{experiments.fingerprint()} {seed}" if checkpoint else ""
-            trainer = Trainer(workers, Checkpoint(checkpoint, identity))
+            is_compared = checkpoint or workers.count > 1
+            identity = f"{experiments.fingerprint()} {seed}" if is_compared else ""
+            if not workers.all_agree((identity, mixing, time_limit)):
+                raise InputError(
+                    "The processes under torchrun train one encoder together, but their data, "
+                    "options or seed differ. Give each the same, or start them without torchrun."
+                )
+            trainer = Trainer(workers, Checkpoint(checkpoint, identity, workers))
             budget = budget.after_spending(trainer.checkpoint.earlier_seconds)
             recovery, experiments = recover(experiments, mixing, seed, budget, generator, trainer)
             z = recovery.encoder(experiments.x, experiments.batch)
@@ -156,6 +161,7 @@ def discover_latent(
         if not fits_now:
             # The caller may change x before the model is first asked for.
             experiments = replace(experiments, x=experiments.x.copy(), sensors=np.empty(0))
+            workers = replace(workers, count=1)  # The other processes may never ask for it.
         seconds = budget.time_limit_left()
         linear = names if structure.score == "linear" else []
         posterior = LatentPosterior(
