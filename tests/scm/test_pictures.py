@@ -12,6 +12,8 @@ from scipy import ndimage
 import elsewise as ew
 from elsewise.mechanisms import LinearGaussian
 
+RADIUS = np.hypot(*np.indices((32, 32)) - 15.5)
+
 
 class Rolled(ew.mechanisms.Mechanism):
     kinds = ("image", "volume")
@@ -51,6 +53,43 @@ def test_a_mask_follows_growth_that_is_painted_on():
     grown = fitted(data, LinearGaussian()).counterfactual(data[:1], {"x": 9})["m"][0]
     truth = data["m"][1]
     assert 2 * (grown & truth).sum() / (grown.sum() + truth.sum()) > 0.92  # Unmoved, it is 0.76.
+
+
+class Repainted(Rolled):
+    """It paints the disc anew, and sends all else, a dye too, to another place."""
+
+    def disc(self, parents):
+        return ((parents["x"][:, None, None] - torch.tensor(RADIUS)) / 2).tanh().float()
+
+    def generate(self, noise, parents):
+        return self.disc(parents) + super().generate(noise, {"x": 4 * parents["x"]})
+
+    def abduct(self, value, parents):
+        return super().generate(value - self.disc(parents), {"x": -4 * parents["x"]})
+
+
+def test_a_mask_stays_with_its_object_where_the_dye_does_not():
+    x = np.arange(12.0) % 3 + 7
+    data = with_mask(x, np.tanh((x[:, None, None] - RADIUS) / 2), x[:, None, None] > RADIUS)
+    grown, truth = (
+        fitted(data, Repainted()).counterfactual(data[:1], {"x": 9})["m"][0],
+        data["m"][2],
+    )
+    assert 2 * (grown & truth).sum() / (grown.sum() + truth.sum()) > 0.92
+
+
+def test_joined_rows_keep_their_labels_numbers_and_their_own_scanner():
+    data = ew.Dataset(pd.DataFrame({"y": [0, 0, 1, 1]}), arrays={"image": np.zeros((4, 8, 8))})
+    assert ew.concat([data[2:], data[2:]]).to_torch()[0]["y"] == 1
+    scans = [
+        ew.Dataset(
+            arrays={"image": data["image"]},
+            kinds={"image": replace(data.kind("image"), modality=own)},
+        )
+        for own in ("CT", "MR")
+    ]
+    with pytest.raises(ew.InputError, match="another modality"):
+        ew.concat(scans)
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from elsewise.data.affines import grid_difference
 from elsewise.data.dataset import Data, Dataset, annotated_frame, as_dataset
-from elsewise.data.kinds import Categorical, Kind, Mask, Picture
+from elsewise.data.kinds import Categorical, Kind, Mask, OrderedLabels, Picture
 from elsewise.data.large_arrays import allocate
 from elsewise.errors import InputError, listing
 
@@ -62,7 +62,11 @@ def _common_kind(name: str, parts: list[Dataset]) -> Kind | str | None:
         return Mask(masks[0].of)
     if is_array:
         return max(kinds, key=lambda kind: (-kind.low, kind.high))
-    for kind in kinds:
+    # Labels that were only guessed keep their numbers too, as they do in a slice.
+    guessed = [
+        own for part in parts if isinstance(own := part.kind(name), Categorical | OrderedLabels)
+    ]
+    for kind in kinds + guessed:
         try:
             for part in parts:
                 kind.encode(name, part[name])
@@ -80,6 +84,12 @@ def _joined(name: str, parts: list[Dataset]) -> Any:
             difference = f"it is {first} in one and {kind} in another"
         elif getattr(kind, "features", ()) != getattr(first, "features", ()):
             difference = "its features have other names"
+        elif odd := [
+            field
+            for field in ("modality", "spacing", "padding")
+            if len({getattr(own, field, None) for own in (kind, first)} - {None, ()}) > 1
+        ]:
+            difference = f"its files state another {' and '.join(odd)}"
         elif (
             isinstance(kind, Picture)
             and isinstance(first, Picture)

@@ -5,9 +5,12 @@ dye is added to a label's pixels before the edit: the dye comes out where the la
 far. What it paints shows as the optical flow from the carried image to the edited one.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 
 from elsewise.extras import require
@@ -18,6 +21,7 @@ _DYE = 0.01
 # Where an edit lets less than this share of a dye through, labels stay as they were.
 _LEAST_RESPONSE = 0.05
 _FLOW_RADIUS = 4
+_KEPT_FIT = 0.95
 # Of a difference in edges. At 0.5, masks drift after the shadows of a moving light.
 _UNEXPLAINED = 0.25
 
@@ -43,13 +47,26 @@ def followed(edit: Edit, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
         shown = (dyed(pattern) - after) / (_DYE * span)
         return (shown + lacking * pattern) / (response + lacking)
 
-    sources = _sources(_edges(carried(planes)), _edges(after))
-    moved, best = mask.copy(), np.full(mask.shape, -np.inf)
-    for label in labels:
-        share = _sampled(carried((mask == label)[..., None]).mean(-1), sources)
-        moved[share > best] = label
-        best = np.maximum(best, share)
-    return moved
+    def moved(carry: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        sources = _sources(_edges(carry(planes)), _edges(after))
+        result, best = mask.copy(), np.full(mask.shape, -np.inf)
+        for label in labels:
+            share = _sampled(carry(1.0 * (mask == label)[..., None]).mean(-1), sources)
+            result[share > best] = label
+            best = np.maximum(best, share)
+        return result
+
+    by_dye = moved(carried)
+    if _explained(after, by_dye) >= _KEPT_FIT * _explained(planes, mask):
+        return by_dye
+    # A network may take the dye for a part of the shape. The labels then fit the image less well.
+    return max(by_dye, moved(lambda pattern: pattern), key=partial(_explained, after))
+
+
+def _explained(planes: np.ndarray, mask: np.ndarray) -> float:
+    """The share of the image's variance that lies between the labels."""
+    pixels = pd.DataFrame(planes.reshape(mask.size, -1))
+    return pixels.groupby(mask.ravel()).transform("mean").var().sum() / (pixels.var().sum() + 1e-30)
 
 
 def _sources(before: np.ndarray, after: np.ndarray) -> np.ndarray:
