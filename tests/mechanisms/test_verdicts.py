@@ -9,9 +9,12 @@ import torch
 from helpers import bars
 
 import elsewise as ew
+from elsewise.data.kinds import Categorical
 from elsewise.data.rows import Rows
 from elsewise.mechanisms.image.judge import Judge
 from elsewise.mechanisms.image.predictor import Predictor
+from elsewise.mechanisms.image.swaps import Swap
+from elsewise.networks.features import ParentFeatures
 from elsewise.networks.grids import blurred
 from elsewise.randomness import as_global, torch_generator
 from elsewise.training.budget import Budget
@@ -78,6 +81,19 @@ def test_what_only_resembles_an_edit_is_doubted(verdict_on, edit):
 
 def test_a_parent_that_does_not_show_cannot_be_verified(verdict_on):
     assert "could not be verified" in verdict_on(lambda images, *_: images, "mood").doubt
+
+
+def test_easy_labels_do_not_hide_a_pair_whose_edit_fails():
+    old = torch.arange(120) % 3
+    rows = Rows(np.zeros(120), {"label": old.double().numpy()}, np.arange(120))
+    features = ParentFeatures({"label": Categorical(labels=("a", "b", "c"))})
+    features.start(rows)
+    swap = Swap(features, rows, "label")
+    new = swap.parents["label"].long()
+    before, right = torch.eye(3)[old], torch.eye(3)[new]
+    assert swap.share(before, right, right - before) == pytest.approx(1)
+    weak = before.lerp(right, torch.where(old + new == 2, 0.3, 1.0)[:, None])
+    assert swap.share(before, weak, right - before) == pytest.approx(0.3, abs=0.01)
 
 
 def test_a_query_warns_of_the_parents_that_it_changes(bars_model, monkeypatch):

@@ -17,7 +17,9 @@ def best_strength(trial: Trial, tried: Callable[[float], Outcome], is_needed: bo
     def price(strength: float) -> float:
         # The fewer the rows, the more a miss falls by chance.
         least = _PRICE_OF_FLOW + 1.5 / len(trial.rows)
-        guided = _PRICE_OF_ANY_GUIDANCE * (strength > 1) + _PRICE_OF_GUIDANCE * (strength - 1)
+        # Guidance's error is small beside the change of a label, but not beside that of a number.
+        guided = _PRICE_OF_ANY_GUIDANCE * (strength > 1 and not trial.is_label)
+        guided += _PRICE_OF_GUIDANCE * (strength - 1)
         return least + guided if strength else 0.0
 
     def cost(strength: float, outcome: Outcome) -> float:

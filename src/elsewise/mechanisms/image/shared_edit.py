@@ -156,6 +156,11 @@ class SharedEdit(nn.Module):
         shift, slopes, colour = tone.unflatten(1, (channels, -1)).split(
             [1, _KNOTS - 1, channels], 2
         )
+        # In cosines that fade with their frequency: plateaus and steps would magnify any error.
+        order = torch.arange(1, _KNOTS).to(slopes)
+        slopes = (
+            (slopes / order) @ (math.pi * order[:, None] * (order - 0.5) / len(order)).cos() / 2
+        )
         # The curve leaves its overall slope to the gain.
         widths = self.knots.diff() / self.knots.diff().sum(1, keepdim=True)
         slopes = slopes - (widths * slopes.clamp(max=MAX_LOG_GAIN).exp()).sum(2, keepdim=True).log()

@@ -205,11 +205,7 @@ class SharedFit:
             columns, earned = self.features.slices()[parent], {}
             for name in reversed(self.edit.describe()):
                 part = self.edit.part(name)
-                # A curve needs its gain to hold any level where it is.
-                is_needed = (
-                    name == "gain" and "tone" in earned and "tone" not in _imitations(earned)
-                )
-                if is_needed or not (used := part.uses).diagonal()[columns].any():
+                if not (used := part.uses).diagonal()[columns].any():
                     continue
                 part.ignore(columns, features)
                 without, worse = self._judge()

@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 import torch
 from torch import Tensor
 
+from elsewise.data.kinds import Categorical
 from elsewise.data.rows import Rows
 from elsewise.networks.encoders import ArrayScaling
 from elsewise.networks.features import ParentFeatures
@@ -13,7 +14,7 @@ from elsewise.networks.grids import averaged, blurred, working_sides
 from elsewise.randomness import torch_generator
 from elsewise.stats.least_squares import least_squares, with_intercept
 
-_CANDIDATE_DONORS = 8
+_CANDIDATE_DONORS, _LEAST_SWAPS = 8, 5
 _MIN_READABILITY, _STANDARD_ERRORS = 0.1, 3.0
 _EDGE_CELLS = {2: 10, 3: 5}
 
@@ -29,6 +30,8 @@ class Swap:
 
     def __init__(self, features: ParentFeatures, rows: Rows, parent: str) -> None:
         self.rows, self.parent = rows, parent
+        kind = features.plain_kinds[parent]
+        self.is_label = isinstance(kind, Categorical) or len(getattr(kind, "labels", ())) == 2
         self.old, self.columns = features.of(rows), features.slices()[parent]
         shape = len(rows), _CANDIDATE_DONORS
         candidates = torch.randint(len(rows), shape, generator=torch_generator(0)).to(rows.device)
@@ -55,7 +58,25 @@ class Swap:
             _MIN_READABILITY * asked.square().sum(), _STANDARD_ERRORS * error
         ):
             return math.nan
-        return float(((after - before) * asked).sum() / real)
+        moved = ((after - before) * asked).sum(1)
+        expected = ((self.new - self.old) @ projection[1:] @ before * asked).sum(1)
+        shares = [float(moved.sum() / real)]
+        for rows in self._pairs_of_labels():
+            if expected[rows].sum() > _MIN_READABILITY * asked[rows].square().sum():
+                own = moved[rows] / expected[rows].mean()
+                # It counts only as far from one as it is beyond doubt.
+                doubt = 2 * float(own.std()) / len(own) ** 0.5
+                shares.append(float(own.mean() + (1 - own.mean()).clamp(-doubt, doubt)))
+        return max(shares, key=lambda share: abs(1 - share))
+
+    def _pairs_of_labels(self) -> list[Tensor]:
+        """The rows that swap each two labels, so that an easy pair cannot hide a hard one."""
+        if not self.is_label:
+            return []
+        labels = torch.stack([own[self.parent] for own in (self.rows.parents, self.parents)], 1)
+        pairs = labels.sort(1).values.cpu().unique(dim=0, return_inverse=True)[1]
+        members = ((pairs == pair).nonzero()[:, 0] for pair in pairs.unique())
+        return [rows.to(labels.device) for rows in members if len(rows) >= _LEAST_SWAPS]
 
 
 class EdgeReader:
