@@ -20,6 +20,8 @@ from elsewise.networks.grids import (
 from elsewise.stats.least_squares import least_squares
 
 _KNOTS = 17
+# Of the log slope. Between two values of a parent, that still allows slopes from 1/5 to 5.
+_MAX_BEND = 0.8
 _WARP_CELLS = {2: 16, 3: 12}
 _MAX_HEAD_WEIGHTS = 2**21
 
@@ -161,9 +163,10 @@ class SharedEdit(nn.Module):
         slopes = (
             (slopes / order) @ (math.pi * order[:, None] * (order - 0.5) / len(order)).cos() / 2
         )
+        slopes = _MAX_BEND * (slopes / _MAX_BEND).tanh()
         # The curve leaves its overall slope to the gain.
         widths = self.knots.diff() / self.knots.diff().sum(1, keepdim=True)
-        slopes = slopes - (widths * slopes.clamp(max=MAX_LOG_GAIN).exp()).sum(2, keepdim=True).log()
+        slopes = slopes - (widths * slopes.exp()).sum(2, keepdim=True).log()
         if "gain" in own:
             slopes = slopes + own["gain"][..., None]
         rises = self.knots.diff() * slopes.clamp(-MAX_LOG_GAIN, MAX_LOG_GAIN).exp()

@@ -80,8 +80,8 @@ class SharedFit:
             stage(
                 partial(self._loss, is_competing=False),
                 steps=training_steps(rows, 15),
-                learning_rate=4e-3,
-                share=0.3,
+                learning_rate=2e-3,
+                share=0.24,
                 conclude=self._prune,
                 name="shared edit, pruned",
                 only_if=lambda: bool(self.edit.describe()),
