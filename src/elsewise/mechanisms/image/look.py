@@ -113,7 +113,7 @@ class Look:
 
 
 def plus_identity(matrices: Tensor) -> Tensor:
-    return matrices + torch.eye(matrices.shape[1], device=matrices.device)
+    return matrices + torch.eye(matrices.shape[1]).to(matrices)
 
 
 def _inverse(matrices: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from elsewise.mechanisms.image.look import MAX_LOG_GAIN, Look, plus_identity
 from elsewise.networks.encoders import ArrayScaling, zeroed
@@ -19,7 +20,7 @@ from elsewise.networks.grids import (
 )
 from elsewise.stats.least_squares import least_squares
 
-_KNOTS = 17
+_KNOTS, _BENDS = 17, (-1.5, -0.5, 0.5, 1.5)
 # Of the log slope. Between two values of a parent, that still allows slopes from 1/5 to 5.
 _MAX_BEND = 0.8
 _WARP_CELLS = {2: 16, 3: 12}
@@ -86,6 +87,18 @@ class Part(nn.Module):
         return self.head(self.scale * (hidden - others.mean(0)))
 
 
+class AdditivePart(Part):
+    """A sum of one smooth curve for each feature, which holds in combinations never seen."""
+
+    def __init__(self, features: int, outputs: int, scale: float) -> None:
+        super().__init__(features, outputs, scale, width=len(_BENDS) * features)
+        del self.body
+
+    def hidden(self, features: Tensor) -> Tensor:
+        used = features @ self.uses
+        return torch.cat([used, *(functional.softplus(bend - used, 2) for bend in _BENDS)], 1)
+
+
 class SharedEdit(nn.Module):
     """image(u) = tone(gain(z) · standard(z) + offset(z)), where the pose and warp take z to u.
 
@@ -113,7 +126,7 @@ class SharedEdit(nn.Module):
         width = 32 * max(2, min(fine // 3, _MAX_HEAD_WEIGHTS // fine, 512) // 32)
         self.parts = nn.ModuleDict(
             {
-                "gain": Part(features, channels, 1.0),
+                "gain": AdditivePart(features, channels, 2.0),
                 "tone": Part(features, channels * (_KNOTS + channels), 0.6),
                 "pose": Part(features, self.axes * (self.axes + 1), 0.2),
                 "warp": Part(features, self.axes * math.prod(self.warp_cells), 0.015),

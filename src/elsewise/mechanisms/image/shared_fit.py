@@ -32,6 +32,7 @@ _SORTS = {"shading": "shade", "warp": "move", "pose": "move", "tone": "tone", "g
 # An F statistic of 8 between 8 parts is all but never chance.
 _PARTS, _LEAST_F = 8, 8.0
 _TONE_PRICE = 0.04
+_GAIN_PRIOR = 0.1
 _POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # The noise of a short run of gradient descent is about that of this many rows.
 _MOST_CASES = 1000
@@ -82,7 +83,7 @@ class SharedFit:
                 steps=training_steps(rows, 15),
                 learning_rate=2e-3,
                 share=0.24,
-                conclude=self._prune,
+                conclude=self._settle,
                 name="shared edit, pruned",
                 only_if=lambda: bool(self.edit.describe()),
             ),
@@ -108,6 +109,7 @@ class SharedFit:
         ) ** 0.5
         count = min(_JUDGED_ROWS, max(2 * _BATCH_SIZE, _JUDGED_VALUES // self.scaling.kind.size))
         self.judged = _shuffled(train)[:count]
+        self.train = train
         return train, _shuffled(held_out)
 
     def _prepare_shading(self, train: Rows, held_out: Rows, *_: object) -> tuple[Rows, Rows]:
@@ -229,6 +231,33 @@ class SharedFit:
             # Beyond the frame there are only copies of its border.
             is_seen = is_inside.float().mean(0).view(self.edit.sides) > 0.6
             self.edit.region.copy_(_structured(aligned, is_seen))
+
+    def _settle(self, held_out: Rows, budget: Budget) -> None:
+        self._prune(held_out, budget)
+        follows = {name: self.edit.part(name).uses.diagonal() > 0 for name in self.edit.parts}
+        only_scales = follows.pop("gain") & ~torch.stack([*follows.values()]).any(0)
+        if only_scales.any():
+            self._regress_gain(only_scales)
+            self._find_template()
+
+    def _regress_gain(self, only_scales: Tensor) -> None:
+        """For parents that only scale an image, the score's answer is bent by any misfit of the
+        others. A regression of √(E x⁴ / E x²), the size of whatever is lit, is not."""
+        rows, part = self.train.at_most(4 * len(self.judged)), self.edit.part("gain")
+        sizes = []
+        for batch in rows.batches(2 * _BATCH_SIZE):
+            squares = (self.scaling(batch.value).flatten(2) - self.edit.black).square() + 1e-12
+            sizes.append((squares.square().sum(2) / squares.sum(2)).log() / 2)
+        features = self._plain(rows)
+        hidden, others = part.hidden(features), features[:, ~only_scales].clamp(-3, 3)
+        is_own = only_scales.repeat(hidden.shape[1] // len(only_scales))
+        design = torch.cat([hidden[:, is_own], others, others**2, others**3], 1).double()
+        left = (torch.cat(sizes) - part(features)).double()
+        design, left = design - design.mean(0), left - left.mean(0)
+        gram = design.T @ design
+        gram.diagonal().add_(left.square().mean() / _GAIN_PRIOR**2 + 1e-6)
+        weights = torch.linalg.solve(gram, design.T @ left)[: int(is_own.sum())]
+        part.head.weight[:, is_own] += weights.T.to(hidden) / part.scale
 
     def _finish_shading(self, held_out: Rows, budget: Budget) -> None:
         self.edit.centre_on(self.typical)
