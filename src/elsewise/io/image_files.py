@@ -183,6 +183,9 @@ def _read_tiff(path: Path, as_labels: bool) -> tuple[np.ndarray, int]:
             )
         if page.imagewidth * page.imagelength > MAX_PIXELS:
             raise _too_large(path)
+        if page.bitspersample == 1 and page.index == 0:
+            # Older versions of tifffile cannot decode the fax codes.
+            return _read_with_pillow(path, as_labels)
         space = page.photometric.name
         is_raw = page.compression == 1 and page.bitspersample == 8 and series.axes == "YXS"
         if space == "YCBCR" and is_raw and not page.is_subsampled:
