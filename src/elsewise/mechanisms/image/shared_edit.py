@@ -61,7 +61,8 @@ class Part(nn.Module):
             nn.Linear(inner, width),
             nn.SiLU(),
         )
-        self.head = zeroed(nn.Linear(features + width, outputs, bias=False))
+        self.head = nn.Linear(features + width, outputs, bias=False)
+        zeroed(self.head)
         self.register_buffer("uses", torch.eye(features))
         self.register_buffer("centre", torch.zeros(features + width))
 
