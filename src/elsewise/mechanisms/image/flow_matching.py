@@ -57,7 +57,7 @@ class FlowMatching(ArrayMechanism):
     Args:
         steps: The flow's Euler steps. By default 8 for images and 48 for vectors.
         distil: True spends a quarter of the fit on an *editor*, which makes the flow's edits of
-            images in one pass. It is over ten times as quick, and a little less exact.
+            images in one pass. It is far quicker, and a little less exact.
         width: The channels of the network's first level. By default 32, and more on a large GPU.
         batch_size: Rows in each step of training. By default it follows from their size.
         network: Your own, in place of the built-in U-Net: a function
